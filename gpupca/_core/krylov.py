@@ -1,0 +1,166 @@
+"""Block Lanczos with thick restarts: leading eigenpairs of an operator known by its product."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .accuracy import Tolerance
+from .arrays import EPS, Array, Device, Host
+from .spectrum import WELL_CONDITIONED, Spectrum, orthonormalize, orthonormalize_once
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How to iterate. It affects the time taken, and with `steps` unset, nothing else."""
+
+    #: Vectors in each product.
+    block: int
+    #: Products that cost as much as the direct solver. A slower iteration gives up.
+    budget: float = np.inf
+    #: Products between convergence tests, when nothing better can be predicted.
+    stride: int = 1
+    #: Stop after this many products, converged or not.
+    steps: int | None = None
+
+    def capacity(self, count: int) -> int:
+        """Return the basis size at which to restart. It trades memory for fewer products."""
+        return 3 * count + 7 * self.block
+
+
+def leading_pairs(
+    device: Device,
+    product: Callable[[Array], Array],
+    order: int,
+    count: int,
+    *,
+    tolerance: Tolerance,
+    noise: Callable[[float], float],
+    schedule: Schedule,
+    rng: np.random.Generator,
+) -> Spectrum | None:
+    """Find `count` leading eigenpairs of a positive semidefinite A, or None if that would not pay.
+
+    ``product(rows)`` returns ``rows @ A``, in float64. ``noise(top)`` is its rounding error, given
+    the largest eigenvalue: residuals are not driven below it, and the caller must doubt
+    eigenvalues that it could move. Memory is `Schedule.capacity` vectors.
+    """
+    xp, width, capacity = device.xp, schedule.block, schedule.capacity(count)
+    if order <= capacity + width:  # The basis would span everything anyway.
+        whole = product(device.asarray(np.eye(order)))
+        return Spectrum(*device.eigh((whole + whole.T) / 2, count))
+
+    block = orthonormalize(device, device.asarray(rng.standard_normal((width, order))))
+    basis = xp.empty((capacity, order), dtype=xp.float64, device=block.device)
+    projected = np.zeros((capacity, capacity))  # The lower triangle of basis @ A @ basis.T.
+    forecast = _Forecast(schedule, first=count // width + 2)
+    step = used = coupled = 0
+    while True:
+        step += 1
+        new = slice(used, used + width)
+        used += width
+        basis[new, :] = block
+        remainder = product(block)
+        # In exact arithmetic the first sweep leaves nothing; the second removes its rounding.
+        for span in (slice(coupled, used), slice(0, used)):
+            overlap = remainder @ basis[span, :].T
+            remainder -= overlap @ basis[span, :]
+            projected[new, span] += device.to_host(overlap)
+        coupled = new.start
+        block = _next_block(device, remainder, basis[:used, :], projected.max(), rng)
+
+        full = used + width > capacity
+        if not (full or step == schedule.steps or step >= forecast.next_test):
+            continue
+        keep = min(used, max(count + width, capacity // 2))
+        square = np.tril(projected[:used, :used])
+        values, vectors = device.eigh(device.asarray(square + np.tril(square, -1).T), keep)
+        residuals = device.to_host(
+            xp.linalg.vector_norm(vectors[:, new] @ (remainder @ block.T), axis=1)
+        )
+        allowed = _allowed_residuals(values[:keep], residuals, count, width, order, tolerance)
+        excess = (residuals[:count] / np.maximum(allowed, max(noise(values[0]), 1e-300))).max()
+        if excess <= 1 or step == schedule.steps:
+            if schedule.steps is None and _may_hide_ties(values[:count], width, tolerance):
+                wider = replace(schedule, block=count, budget=schedule.budget * width / count)
+                return leading_pairs(
+                    *(device, product, order, count),
+                    tolerance=tolerance,
+                    noise=noise,
+                    schedule=wider,
+                    rng=rng,
+                )
+            return Spectrum(values[:count], vectors[:count, :] @ basis[:used, :])
+        if not forecast.worth_continuing(step, excess):
+            return None
+        if full:
+            basis[:keep, :] = vectors @ basis[:used, :]
+            projected[:] = 0
+            projected[:keep, :keep] = np.diag(values[:keep])
+            used, coupled = keep, 0
+
+
+def _next_block(
+    device: Device, remainder: Array, basis: Array, top: float, rng: np.random.Generator
+) -> Array:
+    """Return orthonormal rows that span `remainder` and are orthogonal to `basis`."""
+    block, growth = orthonormalize_once(device, remainder)
+    if growth <= WELL_CONDITIONED:
+        # Rows that shrank to rounding are orthogonal to the basis only by luck.
+        sizes = device.to_host(device.xp.linalg.vector_norm(remainder, axis=1))
+        if sizes.min() > 1e-10 * top:
+            return block
+    else:
+        # Where the Krylov space is exhausted, noise at the level of rounding opens new directions.
+        noise = rng.standard_normal(remainder.shape) * EPS["float64"] / remainder.shape[1] ** 0.5
+        block = orthonormalize(device, remainder + device.asarray(noise * (top or 1.0)))
+    for _ in range(2):
+        block = orthonormalize(device, block - (block @ basis.T) @ basis)
+    return block
+
+
+def _allowed_residuals(
+    values: Host, residuals: Host, count: int, width: int, order: int, tolerance: Tolerance
+) -> Host:
+    """Return the residual at which each wanted pair is within the tolerance.
+
+    An axis's error is its residual. An eigenvalue's is ``residual**2 / gap``; with no gap, it is
+    the residual magnified by how little of a hidden axis a random block holds.
+    """
+    wanted, top = values[:count], values[0]
+    edge = min(count + width, len(values)) - 1
+    gap = np.maximum(wanted - values[edge] - residuals[edge], 0)
+    slack = tolerance.variance(wanted, top) / 4
+    for_value = np.maximum(slack * np.sqrt(width / order), np.sqrt(slack) * np.sqrt(gap))
+    allowed: Host = np.minimum(tolerance.residual(wanted, top) / 2, for_value)
+    return allowed
+
+
+def _may_hide_ties(values: Host, width: int, tolerance: Tolerance) -> bool:
+    """Tell whether a tie fills the block: no more copies of a value than that can be found."""
+    if len(values) <= width:
+        return False
+    first, last = values[:-width], values[width - 1 : -1]
+    tied = first - last <= 4 * tolerance.residual(first, values[0])
+    return bool((tied & (first - values[-1] > tolerance.variance(first, values[0]) / 4)).any())
+
+
+class _Forecast:
+    """Extrapolates the residuals, to test convergence when it is due and to give up early."""
+
+    def __init__(self, schedule: Schedule, first: int) -> None:
+        self.schedule = schedule
+        self.next_test = first + schedule.stride
+        self.previous: tuple[int, float] | None = None
+
+    def worth_continuing(self, step: int, excess: float) -> bool:
+        previous, self.previous = self.previous, (step, excess)
+        self.next_test = step + self.schedule.stride
+        if previous is None:
+            return True
+        rate = np.log(previous[1] / excess) / (step - previous[0])
+        # Lanczos speeds up as it goes, so half of the straight-line forecast is a fair guess.
+        remaining = np.log(excess) / max(rate, 0.05) / 2
+        self.next_test = step + int(np.clip(remaining, 1, self.schedule.stride))
+        budget = self.schedule.budget
+        return self.schedule.steps is not None or bool(remaining <= budget and step <= 2 * budget)

@@ -1,0 +1,140 @@
+"""A fitted model as functions of rows: scores, reconstructions, residuals and likelihoods."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from .accuracy import is_null
+from .arrays import Array, Device, Host, Precision, is_sparse
+from .tiles import SMALL_MEAN, Centring, Tile
+
+#: Maps a chunk of rows to its results.
+RowFunction: TypeAlias = Callable[[Array], Array]
+
+
+def whitening(xp: Array, variances: Array, axes: Array, mean: Array, stored: Precision) -> Array:
+    """Return the factor that gives each score unit variance, and 0 for a null component."""
+    null = is_null(xp, variances, axes, mean, stored)
+    return 1 / xp.sqrt(xp.where(null, xp.inf, variances))
+
+
+@dataclass(frozen=True)
+class Projection:
+    """The attributes that make up a model. Each method prepares a function for one device."""
+
+    mean: Host
+    scale: Host | None
+    axes: Host
+    variances: Host
+    noise: float
+    whiten: bool
+
+    def scores(self, device: Device, dtype: Precision, size: int) -> RowFunction:
+        """Prepare `transform` for about `size` stored values."""
+        matrix = self.axes
+        if self.whiten and len(matrix):
+            stored: Precision = "float32" if matrix.dtype == np.float32 else "float64"
+            variances = self.variances.astype(float)
+            matrix = matrix * whitening(np, variances, matrix, self._mean(), stored)[:, None]
+        if self.scale is not None:
+            matrix = matrix / self.scale
+        # Finding the columns that need no shift costs as much as projecting a few rows.
+        explicit = self._large_means() if size > 16 * matrix.size else True
+        centring = Centring.split(self.mean, 0.0, None, dtype, explicit).on(device)
+        columns = device.asarray(matrix, dtype).T
+        return lambda rows: Tile(device, rows, centring, dtype).times(columns)
+
+    def reconstructions(self, device: Device, dtype: Precision, size: int) -> RowFunction:
+        """Prepare `inverse_transform`."""
+        matrix = self.axes
+        if self.whiten:
+            matrix = matrix * np.sqrt(self.variances)[:, None]
+        if self.scale is not None:
+            matrix = matrix * self.scale
+        axes, mean = device.asarray(matrix, dtype), device.asarray(self.mean, dtype)
+
+        def reconstruct(scores: Array) -> Array:
+            rows = device.subtract(scores, None, dtype) @ axes
+            rows += mean
+            return rows
+
+        return reconstruct
+
+    def squared_errors(self, device: Device, dtype: Precision, size: int) -> RowFunction:
+        """Prepare `reconstruction_error`."""
+        return self._distances(device, dtype, unit=1.0, score_weights=None)
+
+    def log_likelihoods(self, device: Device, dtype: Precision, size: int) -> RowFunction:
+        """Prepare `score_samples`: the log density of probabilistic PCA."""
+        count, width = self.axes.shape
+        variances = self._invertible_variances()
+        # Measuring in units of the smallest variance keeps the squares within float32's range.
+        unit = self.noise if count < width else variances.min()
+        log_determinant = np.log(variances).sum() + (width - count) * np.log(unit)
+        constant = float(log_determinant + width * np.log(2 * np.pi))
+        distances = self._distances(device, dtype, unit**0.5, unit / variances)
+        return lambda rows: -0.5 * (distances(rows) + constant)
+
+    def covariance(self) -> Host:
+        """Return the covariance of probabilistic PCA."""
+        return self._matrix(np.maximum(self.variances, self.noise), self.noise)
+
+    def precision(self) -> Host:
+        """Return the inverse of `covariance`, which has the same axes."""
+        count, width = self.axes.shape
+        variances = self._invertible_variances()
+        return self._matrix(1 / variances, 1 / self.noise if count < width else 0.0)
+
+    def _mean(self) -> Host:
+        return self.mean if self.scale is None else self.mean / self.scale
+
+    def _large_means(self) -> Host:
+        """Mark the columns whose mean must be subtracted before the product."""
+        limit = SMALL_MEAN * np.sqrt(self.variances.astype(float))
+        mean = self._mean()
+        small = (np.linalg.norm(self.axes * mean, axis=1) <= limit).all()
+        return np.abs(mean) > (np.inf if small else limit.min())
+
+    def _invertible_variances(self) -> Host:
+        variances: Host = np.maximum(self.variances.astype(float), self.noise)
+        count, width = self.axes.shape
+        if not variances.all() or (count < width and self.noise == 0):
+            raise np.linalg.LinAlgError(
+                "The model's covariance is singular, so it has no precision or likelihood: its "
+                f"{count} components leave no variance in some of the {width} directions. "
+                "Fit fewer components than the rank of the data."
+            )
+        return variances
+
+    def _matrix(self, along_axes: Host, elsewhere: float) -> Host:
+        axes = self.axes.astype(self.variances.dtype, copy=False)
+        matrix: Host = (axes.T * (along_axes - elsewhere).astype(axes.dtype)) @ axes
+        matrix.flat[:: len(matrix) + 1] += elsewhere
+        return matrix
+
+    def _distances(
+        self, device: Device, dtype: Precision, unit: float, score_weights: Host | None
+    ) -> RowFunction:
+        """Prepare each row's squared residual plus its weighted squared scores, in `unit`."""
+        xp, (count, width) = device.xp, self.axes.shape
+        scale = unit * (np.ones(width) if self.scale is None else self.scale)
+        centring = Centring.split(self.mean, 0.0, scale, dtype).on(device)
+        axes = device.asarray(self.axes, dtype)
+        weights = None if score_weights is None else device.asarray(score_weights, dtype)
+
+        def distances(rows: Array) -> Array:
+            rows = Tile(
+                device, rows.toarray() if is_sparse(rows) else rows, centring, dtype
+            ).dense()
+            scores = rows @ axes.T
+            total = 0.0 if weights is None else (scores * scores) @ weights
+            if weights is None or count < width:
+                # |row|² - |scores|² would cancel where the model fits well.
+                residuals = scores @ axes
+                residuals -= rows
+                total = total + xp.sum(residuals * residuals, axis=1)
+            return total
+
+        return distances

@@ -1,0 +1,68 @@
+"""The result of a solver, and the conventions that make axes unique."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .arrays import EPS, Array, Device, Host
+
+#: An entry this close to an axis's largest may decide its sign, so that rounding cannot.
+SIGN_MARGIN = 1e-3
+#: Cholesky QR loses the square of the condition number. Up to this, one round is enough.
+WELL_CONDITIONED = 30.0
+#: With no second pass to tell, a variance below this share of the largest is taken for rounding.
+RESOLUTION = 32 * EPS["float64"]
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """Leading eigenpairs of the scatter matrix of the centred, weighted and scaled data."""
+
+    #: Descending squared singular values: one for each axis, and any further ones known.
+    values: Host
+    #: The kept axes as orthonormal float64 rows, on the solver's device.
+    axes: Array
+
+
+def descending_eigh(xp: Array, matrix: Array, count: int) -> tuple[Array, Array]:
+    """Return all eigenvalues, largest first, and `count` eigenvectors as rows. Stacks work too."""
+    values, vectors = xp.linalg.eigh(matrix)
+    leading = vectors[..., matrix.shape[-1] - count :]
+    return xp.flip(values, axis=-1), xp.flip(xp.matrix_transpose(leading), axis=-2)
+
+
+def orient(xp: Array, axes: Array) -> Array:
+    """Flip each axis so that its first entry near the largest magnitude is positive."""
+    size = xp.abs(axes)
+    near = size >= (1 - SIGN_MARGIN) * xp.max(size, axis=-1, keepdims=True)
+    first = xp.argmax(xp.astype(near, xp.int8), axis=-1, keepdims=True)
+    return axes * xp.sign(xp.take_along_axis(axes, first, axis=-1))
+
+
+def householder(xp: Array, rows: Array) -> Array:
+    """Orthonormalize rows in order, whatever their rank. Stacks work too."""
+    return xp.matrix_transpose(xp.linalg.qr(xp.matrix_transpose(rows))[0])
+
+
+def orthonormalize_once(device: Device, rows: Array) -> tuple[Array, float]:
+    """Orthonormalize rows in order, and return the factor by which that magnified rounding.
+
+    Cholesky QR is two matrix products, many times faster than Householder QR of long rows. It
+    needs independent rows; an infinite factor says that they were not.
+    """
+    gram = device.to_host(rows @ rows.T)
+    norms = np.sqrt(gram.diagonal())
+    try:
+        inverse = np.linalg.inv(np.linalg.cholesky(gram / norms / norms[:, None]))
+        growth = float(np.sqrt((inverse * inverse).sum(axis=1).max(initial=0)))
+    except np.linalg.LinAlgError:
+        growth = np.inf
+    if not growth < 1e6:
+        return householder(device.xp, rows), np.inf
+    return device.asarray(inverse / norms) @ rows, growth
+
+
+def orthonormalize(device: Device, rows: Array) -> Array:
+    """Orthonormalize rows in order, to full accuracy."""
+    rows, growth = orthonormalize_once(device, rows)
+    return orthonormalize(device, rows) if WELL_CONDITIONED < growth < np.inf else rows
