@@ -1,0 +1,1 @@
+"""Where arithmetic runs: the portable back end, and its tuned CPU and CUDA subclasses."""

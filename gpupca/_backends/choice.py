@@ -1,0 +1,72 @@
+"""From the `device` parameter and the data's whereabouts to a back end."""
+
+import multiprocessing
+import re
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+
+from .._core.arrays import Array
+from . import cuda, interchange
+from .cpu import CpuBackend
+from .portable import Backend
+
+
+class DeviceFallbackWarning(UserWarning):
+    """A GPU was asked for, none is usable, and the call runs on the CPU."""
+
+
+def warn_of_fallback(device: object, obstacle: str) -> None:
+    """Say why the GPU is not used, and how to get it."""
+    message = f"device={device!r} is running on the CPU: {obstacle} {cuda.INSTALL}"
+    warnings.warn(message, DeviceFallbackWarning, stacklevel=1)
+
+
+def parse_device(device: object) -> tuple[str, int | None]:
+    """Return the kind of device and its index, from a string or a `torch.device`."""
+    if device in ("auto", "cpu", "cuda"):
+        return str(device), None
+    match = re.fullmatch(r"(cpu|cuda)(?::(\d+))?", str(device))
+    if match is None:
+        raise ValueError(
+            f"device={device!r} is not known. Pass 'auto', 'cpu', 'cuda' or 'cuda:N'. "
+            "With 'auto', an array on any other device is accepted as it is."
+        )
+    return match[1], None if match[2] is None else int(match[2])
+
+
+def choose_backend(
+    device: object,
+    example: Array,
+    *,
+    pays: Callable[[], bool] = bool,
+    warn: bool = True,
+    differentiable: bool = False,
+) -> Backend:
+    """Return the back end for one call on data like `example`.
+
+    `pays` tells whether the job is worth sending from the host to a GPU.
+    """
+    kind, index = parse_device(device)
+    if differentiable and interchange.needs_gradient(example):
+        return Backend(example, differentiable=True)
+    plain = isinstance(example, np.ndarray)
+    home = None if plain else interchange.gpu_index(example)
+    # Workers of one pool would each open a context and compete for the card's memory.
+    wanted = kind == "cuda" or (
+        kind == "auto" and (home is not None or (pays() and not multiprocessing.parent_process()))
+    )
+    if wanted:
+        obstacle = cuda.obstacle()
+        if obstacle is None:
+            return cuda.open_backend(home if index is None else index)
+        if home is not None and index in (None, home) and interchange.runs_portably(example):
+            return Backend(example)
+        if kind == "cuda" and warn:
+            warn_of_fallback(device, obstacle)
+    if plain or not interchange.runs_portably(example):
+        return CpuBackend()
+    if interchange.on_host(example):
+        return CpuBackend() if interchange.is_viewable(example) else Backend(example)
+    return Backend(example) if kind == "auto" else CpuBackend()

@@ -1,0 +1,130 @@
+// A float32-accurate scatter from float16 tensor-core products. scatter.py explains the method.
+//
+// CHUNK and LANES are defined by the caller. Rows are taken CHUNK at a time, and LANES threads
+// share each column of a chunk. No kernel uses barriers or shared memory, so that the tests can
+// run the threads one after another on a CPU.
+#include <cuda_fp16.h>
+
+typedef long long count;
+
+// The input, with strides in elements.
+#define MATRIX const float* __restrict__ x, count rows, count columns, count row_step, \
+               count column_step, count by_column
+
+__device__ count thread_index() { return (count)blockIdx.x * blockDim.x + threadIdx.x; }
+
+struct Place { count chunk, lane, column; };
+
+// Neighbouring threads take neighbouring addresses, whichever way the input is laid out.
+__device__ Place locate(count columns, count by_column) {
+  count index = thread_index(), within = index % (LANES * columns);
+  Place place;
+  place.chunk = index / (LANES * columns);
+  place.lane = by_column ? within % LANES : within / columns;
+  place.column = by_column ? within / LANES : within % columns;
+  return place;
+}
+
+// Each lane's sum and sum of squares about the chunk's first row. A thread per lane and column.
+extern "C" __global__ void measure(MATRIX, double* sums, double* squares) {
+  Place at = locate(columns, by_column);
+  count first = at.chunk * CHUNK;
+  if (first >= rows) return;
+  count end = first + CHUNK < rows ? first + CHUNK : rows;
+  const float* column = x + at.column * column_step;
+  double pivot = column[first * row_step], sum = 0, square = 0;
+#pragma unroll 8
+  for (count row = first + at.lane; row < end; row += LANES) {
+    double value = column[row * row_step] - pivot;
+    sum += value;
+    square += value * value;
+  }
+  count slot = (at.chunk * LANES + at.lane) * columns + at.column;
+  sums[slot] = sum;
+  squares[slot] = square;
+}
+
+// What the later kernels need to know of one column of one chunk.
+struct Grid {
+  double scale, inverse;  // A power of two and its reciprocal; both 0 for a constant column.
+  double centre;          // The integer nearest the scaled mean.
+  double off_centre;      // The mean minus centre / scale.
+  double off_shift;       // The mean minus the caller's shift.
+  double rows;
+};
+
+// Chooses each grid, and adds up the exact sum and sum of squares about `shift`, for each chunk.
+// A thread per chunk and column.
+extern "C" __global__ void choose_grid(MATRIX, const double* sums, const double* squares,
+                                       const double* shift, Grid* grids, double* exact) {
+  count index = thread_index(), chunk = index / columns, column = index % columns;
+  count first = chunk * CHUNK;
+  if (first >= rows) return;
+  double length = first + CHUNK < rows ? CHUNK : rows - first, sum = 0, square = 0;
+  for (count lane = 0; lane < LANES; ++lane) {
+    sum += sums[(chunk * LANES + lane) * columns + column];
+    square += squares[(chunk * LANES + lane) * columns + column];
+  }
+  double pivot = x[first * row_step + column * column_step], offset = sum / length;
+  double spread = square - sum * offset;
+  double mean = (float)(pivot + offset), slip = (pivot - mean) + offset;
+  Grid grid = {0, 0, 0, 0, (pivot - shift[column]) + offset, length};
+  if (spread > 0) {
+    // Rounding to the grid adds at most sqrt(CHUNK) to the norm, which must stay under 2^12.
+    double room = (4090 - sqrt((double)CHUNK)) / sqrt(spread + length * slip * slip);
+    int exponent = (int)fmax(-126.0, fmin(126.0, floor(log2(room))));
+    grid.scale = ldexp(1.0, exponent);
+    grid.inverse = ldexp(1.0, -exponent);
+    grid.centre = rint(mean * grid.scale);
+    grid.off_centre = (pivot - grid.centre * grid.inverse) + offset;
+  }
+  grids[index] = grid;
+  exact[2 * index] = length * grid.off_shift;
+  exact[2 * index + 1] = spread + length * grid.off_shift * grid.off_shift;
+}
+
+// Writes each scaled, centred value as high + low, in the input's orientation and padded with
+// zeros. A thread per lane and padded column.
+extern "C" __global__ void split(MATRIX, count padded, count length, const Grid* grids,
+                                 __half* high, __half* middle, __half* low) {
+  Place at = locate(padded, by_column);
+  count first = at.chunk * CHUNK;
+  if (first >= rows) return;
+  bool real = at.column < columns;
+  float scale = real ? grids[at.chunk * columns + at.column].scale : 0;
+  float centre = real ? grids[at.chunk * columns + at.column].centre : 0;
+  count base = at.chunk * length * padded + (by_column ? at.column * length : at.column);
+#pragma unroll 8
+  for (count row = at.lane; row < length; row += LANES) {
+    float whole = 0, part = 0;
+    if (real && first + row < rows) {
+      // Exact: the scale is a power of two, and the differences are small.
+      float scaled = x[(first + row) * row_step + at.column * column_step] * scale;
+      float nearest = rintf(scaled), integer = nearest - centre;
+      whole = __half2float(__float2half_rn(integer));
+      part = (scaled - nearest) + (integer - whole);
+    }
+    count slot = base + row * (by_column ? 1 : padded);
+    high[slot] = __float2half_rn(whole);
+    middle[slot] = __float2half_rn(whole + 0.5f * part);
+    low[slot] = __float2half_rn(part);
+  }
+}
+
+// Unscales the chunks' products and adds them to `total`, whose symmetric part is the scatter.
+// Only the upper triangle of `square` is read. A thread per entry.
+extern "C" __global__ void gather(const float* square, const float* cross, const Grid* grids,
+                                  count chunks, count columns, count padded, double* total) {
+  count index = thread_index(), i = index / columns, j = index % columns;
+  if (i >= columns) return;
+  double sum = 0;
+  for (count chunk = 0; chunk < chunks; ++chunk) {
+    Grid a = grids[chunk * columns + i], b = grids[chunk * columns + j];
+    count slot = (chunk * padded + i) * padded + j;
+    double product = 2.0 * cross[slot];
+    if (j >= i) product += (j > i ? 2.0 : 1.0) * square[slot];
+    sum += product * a.inverse * b.inverse
+           + a.rows * (a.off_shift * b.off_shift - a.off_centre * b.off_centre);
+  }
+  total[index] += sum;
+}

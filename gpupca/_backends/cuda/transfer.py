@@ -1,0 +1,105 @@
+"""Host blocks to the GPU through a ring of pinned buffers, overlapped with the arithmetic.
+
+``cupy.asarray`` would pin a buffer the size of the whole input, fill it on one thread, and keep it.
+"""
+
+from collections.abc import Generator, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import cupy
+import cupyx
+import numpy as np
+
+from ..._core.arrays import Array, Host
+from .. import interchange, threads
+from ..portable import Read, spans
+
+#: Threads that read blocks. With the block being copied, they keep READERS + 2 slots busy.
+READERS = 2
+#: One thread cannot fill pinned memory as fast as the bus empties it.
+FILLERS = 8
+
+
+@dataclass
+class _Slot:
+    memory: Host | None = None
+    #: Passed once the GPU has read the slot, which may then be filled again.
+    copied: Any = None
+
+
+def device_dtype(block: Array) -> np.dtype[Any]:
+    """Return the block's own dtype if CuPy has it, since narrow values cross the bus faster."""
+    dtype: np.dtype[Any] = block.dtype
+    if (
+        dtype.kind in "biuf"
+        and dtype.itemsize <= 8
+        and interchange.dtype_name(block) != "longdouble"
+    ):
+        return dtype.newbyteorder("=")
+    return np.dtype(interchange.precision_of(block))
+
+
+def upload(reads: Iterable[Read], device: Any) -> Generator[tuple[slice, Array], None, None]:
+    """Yield each block, ready for the current stream, while the next one is on its way.
+
+    Blocks that are sparse or on a GPU already pass through as they are.
+    """
+    compute, copy = cupy.cuda.get_current_stream(), cupy.cuda.Stream(non_blocking=True)
+    ring = [_Slot() for _ in range(READERS + 2)]
+
+    def stage(item: tuple[int, Read]) -> tuple[slice, Array, _Slot | None]:
+        index, (span, read) = item
+        block = interchange.host_view(read())
+        if not isinstance(block, np.ndarray):
+            return span, block, None
+        slot = ring[index % len(ring)]
+        with device:
+            return span, _fill(slot, block, fillers), slot
+
+    def send(staged: Host, slot: _Slot) -> Array:
+        block = cupy.empty(staged.shape, staged.dtype, "C" if staged.flags.c_contiguous else "F")
+        # The pool may hand out memory that queued kernels have yet to read.
+        copy.wait_event(compute.record())
+        block.set(staged, stream=copy)
+        slot.copied = copy.record()
+        return block
+
+    def arrive(span: slice, block: Array, copied: Any) -> tuple[slice, Array]:
+        if copied is not None:
+            compute.wait_event(copied)
+        return span, block
+
+    ahead = None
+    with (
+        ThreadPoolExecutor(FILLERS, "gpupca") as fillers,
+        closing(threads.in_order(stage, enumerate(reads), READERS)) as staged,
+    ):
+        try:
+            for span, block, slot in staged:
+                sent = (
+                    (span, block, None) if slot is None else (span, send(block, slot), slot.copied)
+                )
+                if ahead is not None:
+                    yield arrive(*ahead)
+                ahead = sent
+            if ahead is not None:
+                yield arrive(*ahead)
+        finally:
+            copy.synchronize()  # Before the buffers of either side go back to their pools.
+
+
+def _fill(slot: _Slot, block: Host, fillers: ThreadPoolExecutor) -> Host:
+    """Copy the block into the slot, keeping its layout, and return that view of the slot."""
+    if slot.copied is not None:
+        slot.copied.synchronize()
+    dtype = device_dtype(block)
+    if slot.memory is None or slot.memory.size < block.size * dtype.itemsize:
+        slot.memory = cupyx.empty_pinned(block.size * dtype.itemsize, np.uint8)
+    staged = np.ndarray(block.shape, dtype, slot.memory, order=interchange.layout(block))
+    target, origin = (staged, block) if staged.flags.c_contiguous else (staged.T, block.T)
+    pieces = spans(len(target), -(-len(target) // FILLERS))
+    list(fillers.map(lambda piece: np.copyto(target[piece], origin[piece], "unsafe"), pieces))
+    return staged

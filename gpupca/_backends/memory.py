@@ -1,0 +1,35 @@
+"""How much main memory a job may use, and the error for one that needs more."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+#: A job below this size is not worth the system calls that measure free memory.
+NEGLIGIBLE = 1 << 26
+
+
+def host_memory() -> int:
+    """Return the bytes that can still be allocated, within this process's caps."""
+    import psutil
+
+    process = psutil.Process(os.getpid())
+    usage, limits = process.memory_info(), [psutil.virtual_memory().available]
+    if psutil.LINUX:
+        cap = process.rlimit(psutil.RLIMIT_AS)[0]
+        if cap != psutil.RLIM_INFINITY:
+            limits.append(cap - usage.vms)
+        # Containers and batch schedulers cap a control group, which psutil does not see.
+        with suppress(OSError):
+            group = Path(Path("/proc/self/cgroup").read_text().split(":")[-1].strip())
+            for level in (group, *group.parents):
+                with suppress(OSError, ValueError):
+                    cap = int(Path(f"/sys/fs/cgroup{level}/memory.max").read_text())
+                    limits.append(cap - (usage.rss - usage.shared))
+    return max(int(min(limits)), 0)
+
+
+def too_large(job: str, needed: float, free: float, remedy: str) -> MemoryError:
+    """Return the error for a job that cannot fit."""
+    return MemoryError(
+        f"{job} needs about {needed / 1e9:,.2f} GB, and {free / 1e9:,.2f} GB is free. {remedy}"
+    )

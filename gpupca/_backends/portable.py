@@ -1,0 +1,222 @@
+"""The portable back end: all that PCA asks of a device, written against the Array API."""
+
+from collections.abc import Callable, Generator, Iterable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from array_api_compat import array_namespace, device
+
+from .._core.arrays import Array, Host, Precision, is_sparse
+from .._core.spectrum import descending_eigh
+from . import interchange
+from .memory import host_memory
+
+T = TypeVar("T")
+#: Which rows or columns a block holds, and how to read it.
+Read: TypeAlias = tuple[slice, Callable[[], Array]]
+
+
+@dataclass(frozen=True)
+class Rates:
+    """Rough speeds, for choosing between solvers and devices. Only their ratios matter."""
+
+    #: Operations a second in a large matrix product.
+    float32: float
+    float64: float
+    #: The same for a float32 scatter, counting ``n * p * p``.
+    scatter: float
+    #: The same for a float32 sparse-by-dense product.
+    sparse: float
+    #: Bytes a second from the device's memory.
+    bandwidth: float
+    #: `eigh` of order p takes ``eigh_cubic * p**3 + eigh_linear * p`` seconds.
+    eigh_cubic: float
+    eigh_linear: float
+    #: The share of that time which a few leading pairs take.
+    eigh_subset: float
+    #: Seconds of calls and waits in one step of an iteration.
+    latency: float
+
+
+def cpu_rates(cores: int) -> Rates:
+    """Return the speeds of this many AVX2 cores."""
+    return Rates(
+        float32=85e9 * cores,
+        float64=41e9 * cores,
+        scatter=78e9 * cores,
+        sparse=5e9 * cores,
+        bandwidth=14e9 * cores**0.8,
+        eigh_cubic=1.7e-10 / cores**0.5,
+        eigh_linear=1e-5,
+        eigh_subset=0.45,
+        latency=3e-4,
+    )
+
+
+def spans(length: int, size: int) -> list[slice]:
+    """Cut ``range(length)`` into slices of `size`, the last one shorter."""
+    return [slice(start, min(start + size, length)) for start in range(0, length, size)]
+
+
+class Backend:
+    """Runs on any array library that has float64 and assignment. Subclasses only add speed.
+
+    An instance serves one public call, so it may keep scratch memory.
+    """
+
+    #: A block is the unit of reading, threading and merging. Larger ones cost memory, and
+    #: delay an interrupt.
+    block_bytes = 1 << 27
+    #: A chunk is the part of a block that is centred at once.
+    chunk_bytes = 1 << 27
+    #: Rows in one product of a scatter. More are faster, and round more in float32.
+    product_rows = 4096
+    #: The most rows that a block takes on so that merging its p x p result is cheap beside it.
+    merge_rows = 16384
+    #: Blocks that run at once.
+    workers = 1
+    #: Bytes that the running solver needs, which a cache of blocks must leave free.
+    reserved = 0.0
+    #: An unknown library may run float32 products in TF32 or bfloat16 (PyTorch's autocast).
+    exact_float32 = False
+
+    def __init__(self, example: Array, *, differentiable: bool = False) -> None:
+        self.xp: Any = array_namespace(example)
+        self.device: Any = device(example)
+        self.name = "cpu" if interchange.on_host(example) else str(self.device)
+        self.differentiable = differentiable
+        self.exact_float32 = not interchange.has_float64(example)
+
+    # Memory and data movement
+
+    def active(self) -> AbstractContextManager[Any]:
+        """Return the context in which a public call runs. Results are checked, not warned of."""
+        return np.errstate(all="ignore")
+
+    def rates(self) -> Rates:
+        return cpu_rates(8)
+
+    def free_memory(self) -> int:
+        return host_memory()
+
+    def product_precision(self, wanted: Precision) -> Precision:
+        """Return the precision in which to multiply, for results at least as good as `wanted`."""
+        return wanted if self.exact_float32 else "float64"
+
+    def asarray(self, array: Array, dtype: Precision | None = None) -> Array:
+        """Return a NumPy array, or one of this back end, on the device."""
+        if isinstance(array, np.ndarray):
+            return self.xp.asarray(np.array(array, dtype=dtype), device=self.device)
+        return (
+            array if dtype is None else self.xp.astype(array, getattr(self.xp, dtype), copy=False)
+        )
+
+    def to_host(self, array: Array) -> Host:
+        host: Host = interchange.to_host(array)
+        return host
+
+    def empty(self, shape: tuple[int, ...], dtype: Precision) -> Array:
+        return self.xp.empty(shape, dtype=getattr(self.xp, dtype), device=self.device)
+
+    def view(self, array: Array) -> Array:
+        """Return a whole input in the form from which blocks are cut, without copying it."""
+        return array if self.differentiable else interchange.detach(array)
+
+    def load(self, block: Array) -> Array:
+        """Return a block on the device, in its own dtype."""
+        return self.asarray(block)
+
+    def block_size(self, resident: bool) -> int:
+        """Return the bytes in a block, given whether the data is on a GPU already."""
+        return self.block_bytes
+
+    def run(
+        self,
+        function: Callable[[slice, Array], T],
+        reads: Iterable[Read],
+        *,
+        parallel: bool,
+        resident: bool = False,
+        keep: int | None = None,
+    ) -> Generator[T, None, None]:
+        """Read and load each block, and yield the function's results in order.
+
+        The keywords are hints: threads would pay; the data is on a GPU already; the same blocks,
+        cut along axis `keep`, will be asked for again.
+        """
+        for span, read in reads:
+            yield function(span, self.load(read()))
+
+    def chunks(self, length: int, width: int, least: int = 1) -> Iterable[slice]:
+        """Cut `length` rows of `width` values into chunks, of `least` rows or more."""
+        return spans(length, max(least, self.chunk_bytes // (8 * max(width, 1))))
+
+    # Arithmetic
+
+    def subtract(self, rows: Array, shift: Array | None, dtype: Precision) -> Array:
+        """Return ``rows - shift`` in `dtype`. The caller must not write to it, or keep it.
+
+        Sparse rows stay sparse: only the shifted columns fill in.
+        """
+        if not is_sparse(rows):
+            rows = self.asarray(rows, dtype)
+            return rows if shift is None else rows - shift
+        xp, rows = self.xp, rows.astype(dtype) if rows.dtype != dtype else rows
+        if shift is None:
+            return rows
+        columns, length = xp.nonzero(shift)[0], rows.shape[0]
+        values, starts = xp.tile(shift[columns], length), xp.arange(length + 1) * len(columns)
+        return rows - type(rows)((values, xp.tile(columns, length), starts), shape=rows.shape)
+
+    def scatter(self, rows: Array) -> Array:
+        """Return ``rows.T @ rows``: one batched matmul over chunks of rows, summed in float64."""
+        xp, (length, width) = self.xp, rows.shape
+        # Chunks at least as long as they are wide keep the partial products smaller than the rows.
+        size = max(self.product_rows, width)
+        whole = length - length % size
+        total = xp.zeros((width, width), dtype=xp.float64, device=self.device)
+        if whole:
+            stack = xp.reshape(rows[:whole, :], (-1, size, width))
+            total += xp.sum(xp.matrix_transpose(stack) @ stack, axis=0, dtype=xp.float64)
+        if whole < length:
+            total += self.asarray(rows[whole:, :].T @ rows[whole:, :], "float64")
+        return total
+
+    def squares(self, rows: Array) -> Array:
+        """Return the diagonal of `scatter`."""
+        return self.xp.sum(rows * rows, axis=0, dtype=self.xp.float64)
+
+    def shifted_sums(
+        self, block: Array, shift: Array, root_weights: Array | None, dtype: Precision, full: bool
+    ) -> tuple[Array, Array]:
+        """Return the weighted sum and the scatter (or its diagonal) of ``block - shift``."""
+        (length, width), sums, scatter = block.shape, None, None
+        for span in self.chunks(length, width, min(8 * width, self.product_rows) if full else 1):
+            rows = block[span, :]
+            rows = self.subtract(rows.toarray() if is_sparse(rows) else rows, shift, dtype)
+            if root_weights is None:
+                root = self.xp.ones_like(rows[:, 0])
+            else:
+                root = root_weights[span]
+                rows = rows * root[:, None]
+            sums = self.add(sums, root @ rows)
+            scatter = self.add(scatter, self.scatter(rows) if full else self.squares(rows))
+        return sums, scatter
+
+    def add(self, total: Array | None, term: Array) -> Array:
+        """Add a term to a running float64 total, in place."""
+        if total is None:
+            return self.asarray(term, "float64")
+        total += term
+        return total
+
+    def triangle(self, rows: Array) -> Array:
+        """Return the R of a QR factorization."""
+        return self.xp.linalg.qr(rows)[1]
+
+    def eigh(self, matrix: Array, count: int) -> tuple[Host, Array]:
+        """Return `count` or more descending eigenvalues, and `count` eigenvectors as rows."""
+        values, vectors = descending_eigh(self.xp, matrix, count)
+        return self.to_host(values), vectors

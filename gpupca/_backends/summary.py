@@ -1,0 +1,93 @@
+"""The moments of one block, on any back end: one pass, which also finds NaN and infinity."""
+
+import numpy as np
+
+from .._core.arrays import Array, Host, Precision, is_sparse
+from .._core.moments import Moments, outer
+from .portable import Backend
+
+#: A float32 sum of squares outside this range has lost digits, or will in a later product.
+FLOAT32_RANGE = (1e-24, 1e30)
+#: A shift that multiplies a column's energy by more than this is replaced by the true mean.
+POOR_SHIFT = 32
+
+
+class NonFiniteError(ArithmeticError):
+    """A block gave NaN or infinity. Its source finds the value to blame."""
+
+
+def block_moments(
+    backend: Backend, block: Array, weights: Host | None, *, dtype: Precision, full: bool
+) -> Moments:
+    """Return a block's moments, with the whole scatter if `full`, or else its diagonal.
+
+    Products are taken about a shift near the mean and corrected afterwards. That is as accurate
+    as centring first, without the extra pass.
+    """
+    xp, count = backend.xp, block.shape[0]
+    weight = float(count if weights is None else weights.sum())
+    stays_sparse = is_sparse(block) and not full
+    dtype = "float64" if stays_sparse else dtype
+    root = None if weights is None else backend.asarray(np.sqrt(weights), dtype)
+    shift = _rough_mean(backend, block, weights, dtype)
+    for last in (False, True):
+        if stays_sparse:
+            sums, scatter = _sparse_sums(backend, block, shift, root)
+        else:
+            sums, scatter = backend.shifted_sums(block, shift, root, dtype, full)
+        offset = sums / weight
+        energy = xp.asarray(xp.linalg.diagonal(scatter) if full else scatter, copy=True)
+        moved, held = backend.to_host(xp.stack([offset, energy]))
+        if dtype == "float32" and not _within_float32(backend, block, shift, held):
+            return block_moments(backend, block, weights, dtype="float64", full=full)
+        if not np.isfinite(held.sum()):
+            raise NonFiniteError
+        if last or (weight * moved * moved <= held * (1 - 1 / POOR_SHIFT)).all():
+            break
+        shift = backend.asarray(backend.asarray(shift, "float64") + offset, dtype)
+    scatter -= outer(offset, weight, scatter.ndim)
+    squares = weight if weights is None else float(weights @ weights)
+    anchor = backend.asarray(shift, "float64")
+    return Moments(count, weight, squares, anchor, offset, scatter, energy)
+
+
+def _rough_mean(backend: Backend, block: Array, weights: Host | None, dtype: Precision) -> Array:
+    """Estimate the mean from a few rows, exactly for a constant column."""
+    xp, count = backend.xp, block.shape[0]
+    size = min(count, 4 if is_sparse(block) else max(min(count // 16, 256), 8))
+    if weights is not None:
+        reach = np.cumsum(weights)
+        picks = np.searchsorted(reach, (np.arange(size) + 0.5) / size * reach[-1])
+        sample = take_rows(backend, block, picks)
+    else:
+        sample = block[:: count // size | 1, :]
+    sample = backend.asarray(sample.toarray() if is_sparse(block) else sample, dtype)
+    mean = sample[0, :] + xp.mean(sample - sample[0, :], axis=0)
+    if is_sparse(block):  # Shifting a column fills it in, and only nearly full ones need it.
+        return xp.where(xp.all(sample != 0, axis=0), mean, xp.zeros_like(mean))
+    return mean
+
+
+def take_rows(backend: Backend, block: Array, rows: Host) -> Array:
+    """Return a copy of some rows of a dense or sparse block."""
+    index = backend.asarray(rows)
+    return block[index] if is_sparse(block) else backend.xp.take(block, index, axis=0)
+
+
+def _sparse_sums(
+    backend: Backend, block: Array, shift: Array, root: Array | None
+) -> tuple[Array, Array]:
+    rows = backend.subtract(block, shift if backend.xp.any(shift != 0) else None, "float64")
+    weights = backend.xp.ones(block.shape[0]) if root is None else root * root
+    return rows.T @ weights, rows.power(2).T @ weights
+
+
+def _within_float32(backend: Backend, block: Array, shift: Array, energy: Host) -> bool:
+    """Tell whether no product overflowed, and columns with no energy really are constant."""
+    if not energy.max() < FLOAT32_RANGE[1]:
+        return False
+    if energy.min() > FLOAT32_RANGE[0]:
+        return True
+    xp, faint = backend.xp, backend.asarray(np.flatnonzero(energy <= FLOAT32_RANGE[0]))
+    columns = block[:, faint].toarray() if is_sparse(block) else xp.take(block, faint, axis=1)
+    return bool(xp.all(backend.asarray(columns, "float32") == xp.take(shift, faint)))
