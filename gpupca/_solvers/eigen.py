@@ -1,0 +1,129 @@
+"""Eigenpairs of a scatter or Gram matrix, checked against rounding and refined from the data."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from .._core.accuracy import PROMISE, Tolerance, multiplicity, rounding_error
+from .._core.arrays import EPS, Array, Host, Precision
+from .._core.krylov import leading_pairs
+from .._core.spectrum import Spectrum
+from .._core.tiles import Tile
+from . import plan
+from .passes import Standardized, add
+
+
+def search(
+    data: Standardized,
+    product: Callable[[Array], Array],
+    job: plan.Job,
+    *,
+    tolerance: Tolerance,
+    allowance: float,
+    dtype: Precision | None,
+    count: int | None = None,
+    noise: Callable[[float], float] | None = None,
+) -> Spectrum | None:
+    """Find the wanted eigenpairs by Krylov, or None if that would take over `allowance` seconds.
+
+    `dtype` is that of products with the data; None stands for a matrix. `noise` gives their
+    rounding error from the largest eigenvalue found, with the total variance as the unit.
+    """
+    problem, rates = data.problem, data.backend.rates()
+    fraction = problem.request.fraction if count is None else None
+    if count is None:
+        count = min(plan.FIRST_GUESS, problem.limit) if fraction else problem.wanted(np.empty(0))
+    unit = problem.total or 1.0  # Lanczos squares the eigenvalues, which could overflow.
+    while True:
+        schedule, seconds = plan.iteration(job, rates, data.order, count, allowance, dtype)
+        if seconds > allowance:
+            return None
+        found = leading_pairs(
+            data.backend,
+            lambda rows: product(rows) / unit,
+            data.order,
+            max(count, 1),
+            tolerance=tolerance,
+            noise=noise or (lambda top: EPS[dtype or "float64"] * top),
+            schedule=schedule,
+            rng=np.random.default_rng(problem.request.seed),
+        )
+        if found is None:
+            return None
+        values = found.values[: max(count, 1)] * unit
+        if not fraction or problem.wanted(values) <= count:
+            return Spectrum(values, found.axes)
+        # No later component is larger than the last, so at least this many more are needed.
+        more = (fraction * problem.total - values.sum()) / max(values[-1], 1e-30 * unit)
+        count, allowance = int(min(2 * (count + more), problem.limit)), allowance - seconds
+
+
+def checked_eigh(data: Standardized, matrix: Array, energy: Array) -> Spectrum | None:
+    """Return the spectrum from ``matrix = A.T @ A``, or None if its float32 products fall short."""
+    backend, problem, job = data.backend, data.problem, data.attempt.job
+    tolerance = PROMISE[problem.dtype]
+    count = data.order if job.count is None else max(job.count, 1)
+    direct = plan.eigh_seconds(backend.rates(), data.order, count)
+    found = None
+    if direct > (1.0 if job.fraction else 4e-3 if job.count is not None else np.inf):
+        found = search(
+            data,
+            lambda rows: rows @ matrix,
+            replace(job, steps=None),
+            tolerance=tolerance,
+            allowance=direct,
+            dtype=None,
+        )
+    values, vectors = backend.eigh(matrix, count) if found is None else (found.values, found.axes)
+
+    checked = min(problem.wanted(values), problem.rank)
+
+    def trusted(exposure: Array) -> int:
+        error = rounding_error(
+            backend, values[:checked], vectors[:checked, :], exposure, data.dtype
+        )
+        return tolerance.trusted(values[:checked], error, values[0])
+
+    # No column has more near copies than there are columns, so counting them can often be skipped.
+    if trusted(energy * data.order) < checked:
+        good = trusted(energy * multiplicity(backend, matrix, energy))
+        if good < checked:
+            if data.dtype == "float32":
+                return None
+            if vectors.shape[0] < data.order:
+                values, vectors = backend.eigh(matrix, data.order)
+            values, vectors = _refine(data, values, vectors, good)
+    return data.spectrum(values, vectors)
+
+
+def _refine(data: Standardized, values: Host, vectors: Array, good: int) -> tuple[Host, Array]:
+    """Solve again within the span of the axes from `good` on, which `A.T @ A` rounded away.
+
+    Projecting the data on those axes first keeps the large variances out of the products. Each
+    pass gains about six digits of variance, so one or two are usual.
+    """
+    backend, problem, xp = data.backend, data.problem, data.backend.xp
+    while good < min(problem.wanted(values), problem.rank):
+        known, doubtful = vectors[:good, :], vectors[good:, :]
+        function = partial(_projected_products, doubtful.T)
+        sums = backend.asarray(data.fold(function, add, width=doubtful.shape[0], exact=True))
+        scatter, cross = sums[data.order :, :], sums[: data.order, :]
+        # The Schur complement removes what the doubtful axes still hold of the known ones.
+        coupling = (known @ cross) / backend.asarray(np.sqrt(values[:good]))[:, None]
+        small, rotation = backend.eigh(scatter - coupling.T @ coupling, doubtful.shape[0])
+        energy = xp.linalg.diagonal(scatter)
+        exposure = energy * multiplicity(backend, scatter, energy)
+        error = rounding_error(backend, small, rotation, exposure, "float64")
+        values = np.concatenate([values[:good], small])
+        vectors = xp.concat([known, rotation @ doubtful])
+        # The largest of them is always resolved.
+        good += max(PROMISE[problem.dtype].trusted(small, error, values[0]), 1)
+    return values, vectors
+
+
+def _projected_products(columns: Array, tile: Tile) -> Array:
+    device = tile.device
+    scores = tile.times(device.asarray(columns))
+    return device.xp.concat([tile.transposed_times(scores), device.scatter(scores)])

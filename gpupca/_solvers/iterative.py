@@ -1,0 +1,72 @@
+"""The Krylov solver, for a few components of data that is large both ways, or sparse."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from .._core.accuracy import PROMISE, rounding_error
+from .._core.arrays import EPS, Array
+from .._core.spectrum import Spectrum, householder
+from .eigen import search
+from .passes import Standardized
+
+
+def krylov(data: Standardized) -> Spectrum | None:
+    """Iterate with ``Z.T @ (Z @ V)``, never forming a square matrix. None means it would not pay.
+
+    Each product is one pass of 4 operations for each stored value and vector. Five to fifteen are
+    usual, more on a flat spectrum. Memory is a small multiple of k vectors.
+    """
+    backend, problem, attempt = data.backend, data.problem, data.attempt
+    tolerance, tol = PROMISE[problem.dtype], problem.request.tol
+    approximate = attempt.job.steps is not None or tol > tolerance.singular
+    tolerance = replace(
+        tolerance, singular=max(tolerance.singular, tol), axis=max(tolerance.axis, tol)
+    )
+    find = partial(
+        search, data, job=attempt.job, allowance=attempt.step.allowance, dtype=data.dtype
+    )
+    found = find(data.product, tolerance=tolerance)
+    if found is None:
+        return None
+    spectrum = data.spectrum(found.values, found.axes)
+    checked = min(problem.wanted(found.values), problem.rank)
+    values, axes = found.values[:checked], spectrum.axes[:checked, :]
+    error = rounding_error(
+        backend, values, axes, backend.asarray(data.product_energy()), data.dtype
+    )
+    # Lanczos mixes the largest component into every vector that it rounds.
+    error += 2 * EPS[data.dtype] * found.values[0]
+    if approximate or tolerance.trusted(values, error, found.values[0]) == checked:
+        return spectrum
+    if data.dtype == "float32":
+        return None
+
+    # Float64 was not enough, so find the large components to full precision, and look for the rest
+    # in what they leave.
+    xp, top, count = backend.xp, found.values[0], spectrum.axes.shape[0]
+    values, known = np.empty(0), found.axes[:0, :]
+    strict = replace(tolerance, axis=0, axis_floor=0)
+
+    def deflate(rows: Array) -> Array:
+        return rows - (rows @ known.T) @ known
+
+    def noise(largest: float) -> float:
+        share = top / problem.total
+        return float(EPS["float64"] * np.sqrt(share * max(largest, 0)) + 1e-27 * share)
+
+    while len(values) < count:
+        found = find(
+            lambda rows: deflate(data.product(deflate(deflate(rows)), exact=True)),
+            tolerance=strict,
+            count=count - len(values),
+            noise=noise,
+        )
+        if found is None:
+            return None
+        error = np.full(1, 70 * problem.total * noise(found.values[0] / problem.total))
+        good = max(tolerance.trusted(found.values, error, top), 1)
+        values = np.concatenate([values, found.values[:good]])
+        known = householder(xp, xp.concat([known, found.axes[:good, :]]))
+    return data.spectrum(values, known)

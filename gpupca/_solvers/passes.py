@@ -1,0 +1,190 @@
+"""The passes that solvers make over a source: for moments, and over tiles of standardized data."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .._backends.interchange import concatenate
+from .._backends.portable import Backend
+from .._backends.summary import FLOAT32_RANGE, block_moments
+from .._core.arrays import Array, Host, Precision, is_sparse
+from .._core.moments import Moments
+from .._core.spectrum import Spectrum, orthonormalize
+from .._core.tiles import SMALL_MEAN, Centring, Tile
+from .._sources.source import Pass, Source, merge_present
+from .plan import Job, Step
+from .problem import Problem, Request
+
+T = TypeVar("T")
+
+#: Rows in a tile that meets a thin matrix. Fewer fit the cache; more repay the matrix's traffic.
+TILE_ROWS = 512
+
+
+def read_moments(
+    source: Source, backend: Backend, dtype: Precision, *, full: bool, axis: int = 0
+) -> Moments:
+    """Make one pass for the moments: the whole scatter if `full`, or else its diagonal."""
+    width = source.columns if full else 1
+    job = Pass(axis=axis, work=width, result=width, dense=full)
+    function = partial(_block_moments, dtype, full)
+    parts = source.fold(backend, function, operator.add if axis else _merge_rows, job)
+    if parts is None:
+        raise ValueError("X has 0 sample(s) of non-zero weight. Pass at least one non-zero weight.")
+    fields = ("anchor", "offset", "scatter", "energy")
+    return replace(parts[0], **{f: concatenate([getattr(m, f) for m in parts]) for f in fields})
+
+
+def _block_moments(
+    dtype: Precision, full: bool, backend: Backend, block: Array, weights: Host | None, _: slice
+) -> list[Moments]:
+    return [block_moments(backend, block, weights, dtype=dtype, full=full)]
+
+
+def _merge_rows(first: list[Moments], second: list[Moments]) -> list[Moments]:
+    return [first[0].merge(second[0])]
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One step of a plan, applied to a source."""
+
+    source: Source
+    backend: Backend
+    request: Request
+    job: Job
+    step: Step
+
+    def standardize(self, *, full: bool = False) -> "Standardized":
+        """Read the moments, and return the data that they standardize."""
+        axis = int(self.step.transposed)
+        moments = read_moments(self.source, self.backend, self.step.dtype, full=full, axis=axis)
+        self.request.check_shape(moments.count, self.source.columns)
+        return Standardized(self, Problem(self.request, moments, self.source.dtype))
+
+
+class Standardized:
+    """A matrix A that is read in tiles: Z, or on the transposed side Z.T. Solvers find its axes.
+
+    Wide data is thus solved as tall data is, with one more pass to turn the result into axes of Z.
+    """
+
+    def __init__(self, attempt: Attempt, problem: Problem) -> None:
+        self.attempt, self.problem, self.backend = attempt, problem, attempt.backend
+        self.transposed = attempt.step.transposed
+        self.order = problem.moments.count if self.transposed else problem.columns
+        self.dtype = attempt.step.dtype
+        live = problem.raw_squares[problem.raw_squares > 0]
+        if not (FLOAT32_RANGE[0] < live.min(initial=1) and live.sum() < FLOAT32_RANGE[1]):
+            self.dtype = "float64"
+        self._large_means = (
+            problem.moments.weight * problem.mean**2 > SMALL_MEAN**2 * problem.raw_squares
+        )
+
+    def fold(
+        self,
+        function: Callable[[Tile], T],
+        merge: Callable[[T, T], T],
+        *,
+        width: int | None = None,
+        exact: bool = False,
+    ) -> T:
+        """Merge a function of each tile, which it meets with a matrix of `width` columns.
+
+        With no `width`, the function makes the tile dense and gives a result of order x order.
+        `exact` subtracts even small means of dense data before the product.
+        """
+        problem, dense = self.problem, width is None
+        explicit = dense or (exact and self.attempt.source.density is None) or self._large_means
+        centring = Centring.split(
+            problem.anchor, problem.offset, problem.scale, self.dtype, explicit
+        )
+        if dense and centring.rest is not None:
+            # A remainder below the rounding of the entries is not worth a second subtraction.
+            slip = problem.moments.weight * centring.rest.astype(float) ** 2
+            if (slip <= (16 * np.finfo(self.dtype).eps) ** 2 * problem.raw_squares).all():
+                centring = replace(centring, rest=None)
+        size = self.order if width is None else width
+        job = Pass(int(self.transposed), size if dense else 4 * size, size, dense)
+        visit: Any = partial(_visit_tiles, function, merge, centring, self.dtype, job)
+        result: T | None = self.attempt.source.fold(self.backend, visit, merge, job)
+        assert result is not None
+        return result
+
+    def product(self, rows: Array, *, exact: bool = False) -> Array:
+        """Return ``rows @ A.T @ A``, in one pass."""
+        columns = self.backend.xp.asarray(self.backend.asarray(rows, self.dtype).T, copy=True)
+        total = self.fold(partial(_normal_product, columns), add, width=rows.shape[0], exact=exact)
+        return self.backend.asarray(total, "float64").T
+
+    def product_energy(self) -> Host:
+        """Return what sizes each column's rounding in `product`, where small means are left in."""
+        problem = self.problem
+        left_in = problem.moments.weight * (problem.scaled(problem.mean) * ~self._large_means) ** 2
+        energy: Host = np.sqrt(problem.squares) * np.sqrt(problem.squares + left_in)
+        return energy
+
+    def spectrum(self, values: Host, vectors: Array) -> Spectrum:
+        """Turn eigenpairs of ``A.T @ A`` into those of ``Z.T @ Z``."""
+        backend, count = self.backend, self.problem.wanted(values)
+        vectors = vectors[:count, :]
+        if not self.transposed:
+            return Spectrum(values, vectors)
+        live = min(count, self.problem.rank)
+        # Past the rank, any directions orthogonal to the others will do.
+        spare = np.random.default_rng(0).standard_normal((count - live, self.problem.columns))
+        parts = [backend.asarray(spare.T)] if count > live or not count else []
+        if live:
+            columns = backend.asarray(vectors[:live, :], self.dtype).T
+            panels = self.fold(partial(_panel_product, columns), operator.add, width=live)
+            parts.insert(0, backend.asarray(concatenate(panels), "float64"))
+        return Spectrum(values, orthonormalize(backend, concatenate(parts, axis=1).T))
+
+
+def add(first: Array, second: Array) -> Array:
+    """Add two results. Dask may need either again, so neither is written to."""
+    return first + second
+
+
+def _visit_tiles(
+    function: Callable[[Tile], T],
+    merge: Callable[[T, T], T],
+    centring: Centring,
+    dtype: Precision,
+    job: Pass,
+    backend: Backend,
+    block: Array,
+    weights: Host | None,
+    columns: slice,
+) -> T | None:
+    centring = centring.on(backend, columns)
+    root = None if weights is None else backend.asarray(np.sqrt(weights), dtype)
+    length, width = block.shape[:: -1 if job.axis else 1]
+    least = min(8 * width, backend.product_rows) if job.dense else TILE_ROWS
+    whole = is_sparse(block) and not job.dense
+    total = None
+    for span in [slice(0, length)] if whole else backend.chunks(length, width, least):
+        part = block if whole else block[:, span] if job.axis else block[span, :]
+        tile = Tile(
+            backend,
+            part.toarray() if is_sparse(part) and job.dense else part,
+            centring.on(backend, span) if job.axis else centring,
+            dtype,
+            root if root is None or job.axis else root[span],
+            transposed=bool(job.axis),
+        )
+        result = function(tile)
+        total = backend.add(total, result) if merge is add else merge_present(merge, total, result)
+    return total
+
+
+def _normal_product(columns: Array, tile: Tile) -> Array:
+    return tile.transposed_times(tile.times(tile.device.asarray(columns)))
+
+
+def _panel_product(columns: Array, tile: Tile) -> list[Array]:
+    return [tile.times(tile.device.asarray(columns))]

@@ -1,0 +1,146 @@
+"""What a fit asks for, and the statistics of the data that every solver starts from."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from .._backends.interchange import to_host
+from .._backends.portable import Backend
+from .._core import selection
+from .._core.accuracy import is_null
+from .._core.arrays import Array, Host, Precision
+from .._core.moments import Moments, outer, standard_scale
+from .._sources import checks
+
+
+@dataclass(frozen=True)
+class Request:
+    """The estimator's parameters, as the solvers need them."""
+
+    n_components: Any
+    center: bool
+    standardize: bool
+    ddof: float
+    tol: float = 0.0
+    #: Anything that `numpy.random.default_rng` takes.
+    seed: Any = 0
+
+    @property
+    def count(self) -> int | None:
+        """The number of components, when it is given."""
+        return int(self.n_components) if isinstance(self.n_components, Integral) else None
+
+    @property
+    def fraction(self) -> float | None:
+        """The share of the variance to keep, when that is given."""
+        given = self.count is None and self.n_components not in (None, "mle")
+        return float(self.n_components) if given else None
+
+    def check_shape(self, rows: float, columns: int) -> None:
+        """Refuse a request that data of this shape cannot serve."""
+        if rows < 2 or rows <= self.ddof:
+            raise ValueError(
+                f"Found {rows:g} sample(s) of non-zero weight (n_samples={rows:g}), and a variance "
+                f"with ddof={self.ddof} needs at least {max(2, int(self.ddof) + 1)} rows."
+            )
+        limit = int(min(rows, columns))
+        if self.count is not None and self.count > limit:
+            raise ValueError(
+                f"n_components={self.count} must be between 0 and min(n_samples, n_features)="
+                f"{limit}. Pass {limit} or fewer, or None."
+            )
+        if self.n_components == "mle" and rows < columns:
+            raise ValueError(
+                "n_components='mle' is only supported if n_samples >= n_features, and X is "
+                f"{rows:g} x {columns}. Pass a count or a fraction."
+            )
+
+
+class Problem:
+    """A request applied to moments. Z is the centred, scaled and weighted data to decompose."""
+
+    def __init__(self, request: Request, moments: Moments, dtype: Precision) -> None:
+        self.request, self.moments, self.dtype = request, moments, dtype
+        self.anchor, self.offset = to_host(moments.anchor), to_host(moments.offset)
+        self.divisor = moments.divisor(request.ddof)
+        if not self.divisor > 0:
+            raise ValueError(
+                f"The weights amount to {moments.effective_count:g} sample(s), too few for a "
+                f"variance with ddof={request.ddof}. Pass more even weights, or ddof=0."
+            )
+        mean, squares = self.anchor + self.offset, np.maximum(to_host(moments.squares), 0)
+        _check_range(mean, squares, request.standardize)
+        self.variance = squares / moments.weight
+        self.scale = standard_scale(np, self.variance, mean) if request.standardize else None
+        if not request.center:
+            squares = squares + moments.weight * mean * mean
+            self.anchor = self.offset = mean = np.zeros_like(mean)
+        self.mean = mean
+        #: The sum of squares of each column of Z, before and after scaling.
+        self.raw_squares, self.squares = squares, self.scaled(self.scaled(squares))
+        self.total = float(self.squares.sum())
+        if not np.isfinite(self.total):
+            raise checks.overflow()
+        self.columns = len(mean)
+        #: The most components that there can be, and the most that can have any variance.
+        self.limit = min(moments.count, self.columns)
+        self.rank = min(moments.count - request.center, int(np.count_nonzero(squares)))
+
+    def scaled(self, values: Host) -> Host:
+        return values if self.scale is None else values / self.scale
+
+    def scatter(self, backend: Backend) -> tuple[Array, Array]:
+        """Return ``Z.T @ Z`` from full moments, and the energy behind each of its columns."""
+        scatter, energy = (
+            backend.asarray(self.moments.scatter),
+            backend.asarray(self.moments.energy),
+        )
+        if not self.request.center:
+            scatter = scatter + outer(backend.asarray(self.moments.mean), self.moments.weight)
+        if self.scale is None:
+            return scatter, energy
+        inverse = backend.asarray(1 / self.scale)
+        return scatter * inverse * inverse[:, None], energy * inverse * inverse
+
+    def wanted(self, values: Host) -> int:
+        """Return how many leading eigenpairs must be right, given those found so far."""
+        if self.request.fraction is not None:
+            count = selection.count_for_fraction(values, self.total, self.request.fraction)
+            return min(count, self.limit, max(self.rank, 1))
+        return self.limit if self.request.count is None else self.request.count
+
+    def kept(self, values: Host, axes: Array) -> int:
+        """Return how many components the model keeps."""
+        if self.request.n_components != "mle":
+            return self.wanted(values)
+        variances = values[: self.limit] / self.moments.weight
+        null = is_null(
+            np, variances, to_host(axes)[: self.limit], self.scaled(self.mean), self.dtype
+        )
+        rank = int(null.argmax()) if null.any() else self.limit
+        return selection.count_by_evidence(values, rank, self.moments.effective_count)
+
+
+def storage_precision(largest: Host, divisor: float, dtype: Precision) -> Precision:
+    """Return the precision for variances: float64 if float32's range cannot hold them.
+
+    `largest` is the leading squared singular value of each model.
+    """
+    live = largest[largest > 0]
+    fits = (
+        (live > 1e-24 * divisor) & (live < 1e38 * divisor) & (live > 1e-60) & (live < 1e76)
+    ).all()
+    return dtype if fits else "float64"
+
+
+def _check_range(mean: Host, squares: Host, standardize: bool) -> None:
+    """Refuse data whose squares underflow float64, which would pass for constant."""
+    faint = squares < 1e-280
+    tiny = faint & (mean != 0) & (np.abs(mean) < 1e-130)
+    if tiny.any() and (standardize or faint.all()):
+        raise ValueError(
+            f"Column {tiny.argmax()} of X has values near {mean[tiny.argmax()]:.0e}, too small to "
+            "square in float64 (the limit is 1e-140). Multiply X by a constant first."
+        )

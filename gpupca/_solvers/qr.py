@@ -1,0 +1,28 @@
+"""The "full" solver: an SVD that never squares the data."""
+
+from array_api_compat import array_namespace
+
+from .._core.arrays import Array
+from .._core.spectrum import Spectrum
+from .._core.tiles import Tile
+from .passes import Standardized
+
+
+def full_svd(data: Standardized) -> Spectrum:
+    """Reduce the data to a triangle with the same singular values, in float64, and take its SVD.
+
+    With m = min(n, p), it costs 2 * n * p * m slow operations and a few m x m matrices, in two
+    passes (three for wide data).
+    """
+    triangle = data.backend.asarray(data.fold(_triangle, _join))
+    _, singular, vectors = data.backend.xp.linalg.svd(triangle, full_matrices=False)
+    return data.spectrum(data.backend.to_host(singular) ** 2, vectors)
+
+
+def _triangle(tile: Tile) -> Array:
+    return tile.device.triangle(tile.dense())
+
+
+def _join(first: Array, second: Array) -> Array:
+    xp = array_namespace(first)
+    return xp.linalg.qr(xp.concat([first, second]))[1]

@@ -1,0 +1,70 @@
+"""Dense arrays: in memory, memory-mapped, or in a store such as h5py or Zarr."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_array
+
+from .._backends import interchange
+from .._backends.portable import Backend
+from .._core.arrays import Array
+from . import checks
+from .source import Source
+
+
+def real_array(data: Any) -> Array:
+    """Return the input as a sliceable array of real numbers, copied only if it is not one yet."""
+    if type(data) is np.ndarray and data.dtype.kind in "fiub":
+        return data
+    if np.ma.is_masked(data):
+        where = ", column ".join(map(str, np.argwhere(data.mask)[0]))
+        raise ValueError(f"X has masked values, first at row {where}. Drop or fill them first.")
+    if interchange.is_foreign(data):
+        if "complex" in interchange.dtype_name(data):
+            raise checks.not_numbers("Complex data not supported: X is complex")
+        if "strided" not in str(getattr(data, "layout", "strided")):
+            raise TypeError("X is a sparse tensor. Pass a SciPy or CuPy sparse matrix instead.")
+        return data
+    if isinstance(data, str | bytes) or hasattr(data, "__fspath__"):
+        raise TypeError(
+            f"X is {data!r}, not data. Open a file first, as by np.load(mmap_mode='r')."
+        )
+    is_store = isinstance(getattr(data, "dtype", None), np.dtype) and hasattr(data, "chunks")
+    array = data if is_store else np.asarray(data)
+    kind = array.dtype.kind
+    if kind in "fiub" or interchange.dtype_name(array) == "bfloat16":
+        return array
+    if kind == "c":
+        raise checks.not_numbers("Complex data not supported: X is complex")
+    if kind != "O" or is_store:
+        raise checks.not_numbers(f"X holds {'text' if kind in 'UST' else array.dtype} values")
+    # NumPy would read "007" as 7.
+    text = next((value for value in array.flat if isinstance(value, str | bytes)), None)
+    if text is not None:
+        raise checks.not_numbers(f"X holds the text {text!r}")
+    return check_array(array, dtype=float, allow_nd=True, ensure_all_finite=False)
+
+
+class ArraySource(Source):
+    """Anything with a shape that can be sliced into dense blocks."""
+
+    def __init__(self, data: Any) -> None:
+        self.array = real_array(data)
+        checks.check_matrix_shape(tuple(self.array.shape))
+        self.rows, self.columns = self.array.shape
+        self.dtype = interchange.precision_of(self.array)
+        if isinstance(self.array, np.ndarray):
+            return
+        if interchange.is_foreign(self.array):
+            self.example = self.array
+        else:  # Reading part of a stored chunk costs as much as reading all of it.
+            self.alignment = tuple(self.array.chunks or (1, 1))
+        self._views: dict[Backend, Array] = {}
+
+    def read(self, backend: Backend, span: slice, axis: int) -> Array:
+        array = self.array
+        if array is self.example:
+            if backend not in self._views:
+                self._views[backend] = backend.view(array)
+            array = self._views[backend]
+        return array[:, span] if axis else array[span, :]

@@ -1,0 +1,105 @@
+"""Errors for bad shapes, weights and values, each naming the cause and the remedy."""
+
+from typing import Any
+
+import numpy as np
+
+from .._backends.interchange import to_host
+from .._core.arrays import Array, Host, is_sparse
+
+
+def check_matrix_shape(shape: tuple[Any, ...]) -> None:
+    """Refuse anything but two dimensions."""
+    if len(shape) > 2:
+        raise ValueError(
+            f"X has shape {shape}, and PCA takes (n_samples, n_features). If each X[i] is one "
+            f"sample, such as an image, pass X.reshape({shape[0]}, -1). If each is a data set of "
+            "its own, use gpupca.batched_pca."
+        )
+    if len(shape) < 2:
+        raise ValueError(
+            f"Expected 2D array, got {len(shape)}D array of shape {shape} instead. Reshape your "
+            "data with X.reshape(-1, 1) if it is one feature, or X.reshape(1, -1) if one sample."
+        )
+
+
+def check_not_empty(rows: int | None, columns: int) -> None:
+    """Refuse a matrix with no rows or no columns."""
+    if rows == 0 or columns == 0:
+        lacking = "sample" if rows == 0 else "feature"
+        raise ValueError(
+            f"Found array with 0 {lacking}(s) (shape=({rows}, {columns})) while a minimum of 1 "
+            "is required."
+        )
+
+
+def not_numbers(what: str) -> ValueError:
+    """Return the error for text, dates and the like."""
+    return ValueError(f"{what}, and PCA needs real numbers. Encode or drop such values first.")
+
+
+def checked_weights(sample_weight: Any, rows: int | None) -> Host:
+    """Return one finite, non-negative float64 weight for each row."""
+    weights = to_host(sample_weight)
+    if weights.dtype.kind in "cUSMm":
+        raise not_numbers(f"sample_weight has dtype {weights.dtype}")
+    weights = np.asarray(weights, float)
+    if weights.ndim == 0 and rows is not None:
+        weights = np.full(rows, weights)
+    if weights.ndim != 1 or rows not in (None, len(weights)):
+        raise wrong_weight_count(weights, rows)
+    bad = np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))
+    if bad.size:
+        raise ValueError(
+            f"sample_weight[{bad[0]}] is {weights[bad[0]]}. Pass finite weights of 0 or more."
+        )
+    if weights.any() and not 1e-100 < weights.max() < 1e100:
+        raise ValueError(
+            f"The largest sample_weight is {weights.max():g}, outside 1e-100 to 1e100. Rescale."
+        )
+    result: Host = weights
+    return result
+
+
+def wrong_weight_count(weights: Host, rows: int | str | None) -> ValueError:
+    """Return the error for weights that do not match the rows."""
+    return ValueError(
+        f"sample_weight has shape {weights.shape}, and X has {rows} rows. Pass one weight a row."
+    )
+
+
+def refuse_non_finite(block: Array, first_row: int, weights: Host | None, name: str = "X") -> None:
+    """Raise for the first NaN or infinity in a row of positive weight, if there is one."""
+    block = to_host(block)
+    if is_sparse(block):
+        stored = block.tocoo()
+        bad = ~np.isfinite(stored.data)
+        rows, columns = stored.row[bad], stored.col[bad]
+    else:
+        rows, columns = np.nonzero(~np.isfinite(block))
+    if weights is not None:
+        rows, columns = rows[weights[rows] > 0], columns[weights[rows] > 0]
+    if rows.size:
+        row = rows.min()
+        column = columns[rows == row].min()
+        value = "NaN (a missing value)" if np.isnan(block[row, column]) else "infinity"
+        raise ValueError(
+            f"Input {name} contains {value}, first at row {first_row + row}, column {column}. Drop "
+            "those rows, or fill them in, for example with sklearn.impute.SimpleImputer."
+        ) from None
+
+
+def refuse_non_finite_stack(part: Array, first: int, leading: tuple[int, ...]) -> None:
+    """Do as `refuse_non_finite` for the matrices of a stack, counted flat from `first`."""
+    stack = to_host(part).reshape(-1, *part.shape[-2:])
+    for index in np.flatnonzero(~np.isfinite(stack).all(axis=(1, 2)))[:1]:
+        place = ", ".join(map(str, np.unravel_index(first + index, leading)))
+        refuse_non_finite(stack[index], 0, None, f"X[{place}]" if leading else "X")
+
+
+def overflow() -> ValueError:
+    """Return the error for finite values whose results are not."""
+    return ValueError(
+        "X holds values so large that the result overflows: float32 ends at 3e38, and float64 at "
+        "2e308, the square of 1e154. Divide X by a constant first."
+    )

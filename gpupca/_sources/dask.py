@@ -1,0 +1,160 @@
+"""Dask arrays: each chunk is folded where it lies, and only the results travel."""
+
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .._backends import cuda, interchange, threads
+from .._backends.choice import choose_backend, parse_device, warn_of_fallback
+from .._backends.cpu import CpuBackend
+from .._backends.portable import Backend
+from .._core.arrays import Array, Host, is_sparse
+from . import checks
+from .source import BlockFunction, Pass, Prepare, Source, merge_present
+
+T = TypeVar("T")
+
+#: Results merged by one task. More make a smaller graph, and hold more results in memory.
+FAN_IN = 4
+
+
+class DaskSource(Source):
+    """A 2-D Dask array of dense or sparse chunks. Its workers resolve `device` themselves."""
+
+    def __init__(self, data: Any, open_matrix: Callable[[Any], Source]) -> None:
+        checks.check_matrix_shape(data.shape)
+        if data.dtype.kind not in "fiub":
+            raise checks.not_numbers(f"X holds {data.dtype} values")
+        self.array, self._open_matrix = data, open_matrix
+        self.dtype = interchange.precision_of(data)
+        if is_sparse(data._meta):
+            self.density = 0.05  # A guess, which only affects the choice of solver.
+        self.rows = None
+        if np.isnan(data.shape[1]) or not np.isnan(data.shape[0]):
+            self.count_rows()
+        self.columns = self.array.shape[1]
+
+    def count_rows(self) -> None:
+        """Find the lengths of chunks that have none, leaving the caller's array as it is."""
+        if np.isnan(self.array.size):
+            self.array = self.array.copy().compute_chunk_sizes()
+        self.rows = self.array.shape[0]
+
+    def choose_backend(self, pays: Callable[[], bool], *, warn: bool, fitting: bool) -> Backend:
+        """Return the CPU, where the client solves the small matrices that the workers send."""
+        if warn and parse_device(self.device)[0] == "cuda":
+            import dask
+
+            obstacle = dask.delayed(cuda.obstacle)().compute()
+            if obstacle is not None:
+                warn_of_fallback(self.device, f"on Dask's workers, {obstacle}")
+        return CpuBackend()
+
+    def fold(
+        self, backend: Backend, function: BlockFunction[T], merge: Callable[[T, T], T], job: Pass
+    ) -> T | None:
+        import dask
+
+        array = self.array.rechunk({0: -1, 1: "auto"} if job.axis else {1: -1})
+        # One node holds the function, which may carry a large matrix, for all the tasks.
+        shared = dask.delayed(
+            partial(_fold_chunk, self._open_matrix, self.device, function, merge, job)
+        )
+        tasks, start = [], 0
+        for chunk, length in zip(array.to_delayed().flat, array.chunks[job.axis], strict=True):
+            weights = self.weights
+            if weights is not None and job.axis == 0:
+                weights = weights[start : start + length]
+            tasks.append(dask.delayed(_call)(shared, chunk, start, weights))
+            start += 0 if self.rows is None else length
+        join = dask.delayed(partial(_merge_all, merge))
+        while len(tasks) > 1:
+            tasks = [join(*tasks[i : i + FAN_IN]) for i in range(0, len(tasks), FAN_IN)]
+        try:
+            with threads.claim():  # Dask's own threads take the place of BLAS's.
+                result: T | None = tasks[0].compute()
+        except ValueError:
+            if job.axis:
+                raise self.blame(backend, job) from None
+            if self.rows is not None:
+                raise
+            self.count_rows()  # The message should count rows from the top, not within a chunk.
+            return self.fold(backend, function, merge, job)
+        return result
+
+    def map(
+        self, backend: Backend, prepare: Prepare, tail: tuple[int, ...], out: Any = None
+    ) -> Any:
+        if out is not None:
+            self.count_rows()
+        array = self.array.rechunk({1: -1})
+        chunk = array._meta.data if is_sparse(array._meta) else array._meta
+        meta = np.empty((0,) * (1 + len(tail)), self.dtype)
+        result = array.map_blocks(
+            partial(_map_chunk, self._open_matrix, self.device, prepare, tail),
+            chunks=(array.chunks[0], *tail),
+            drop_axis=() if tail else 1,
+            dtype=self.dtype,
+            meta=meta if interchange.on_host(chunk) else interchange.like(meta, chunk),
+        )
+        if out is None:
+            return result
+        if result.shape != tuple(out.shape):
+            raise ValueError(f"out has shape {out.shape}, and the scores have {result.shape}.")
+        result.store(out)
+        return out
+
+
+def _call(function: Callable[..., T], *arguments: Any) -> T:
+    return function(*arguments)
+
+
+def _merge_all(merge: Callable[[T, T], T], *results: T | None) -> T | None:
+    return reduce(partial(merge_present, merge), results)
+
+
+def _worker_backend(device: object, source: Source) -> Backend:
+    backend = choose_backend(device, source.example, warn=False)
+    return CpuBackend(threaded=False) if isinstance(backend, CpuBackend) else backend
+
+
+def _fold_chunk(
+    open_matrix: Callable[[Any], Source],
+    device: object,
+    function: BlockFunction[T],
+    merge: Callable[[T, T], T],
+    job: Pass,
+    chunk: Array,
+    start: int,
+    weights: Host | None,
+) -> T | None:
+    source = open_matrix(chunk)
+    source.weights, source.first_row = weights, 0 if job.axis else start
+
+    def placed(backend: Backend, block: Array, weights: Host | None, columns: slice) -> T:
+        if job.axis:
+            columns = slice(start + columns.start, start + columns.stop)
+        return function(backend, block, weights, columns)
+
+    backend = _worker_backend(device, source)
+    with backend.active():
+        result: T | None = interchange.download(source.fold(backend, placed, merge, job))
+    return result
+
+
+def _map_chunk(
+    open_matrix: Callable[[Any], Source],
+    device: object,
+    prepare: Prepare,
+    tail: tuple[int, ...],
+    chunk: Array,
+    block_info: Any = None,
+) -> Array:
+    source = open_matrix(chunk)
+    start = block_info[0]["array-location"][0][0]
+    source.first_row = 0 if np.isnan(start) else int(start)
+    backend = _worker_backend(device, source)
+    with backend.active():
+        return source.map(backend, prepare, tail)

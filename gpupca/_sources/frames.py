@@ -1,0 +1,136 @@
+"""pandas, polars and Arrow tables, converted a block at a time."""
+
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from .._backends.portable import Backend
+from .._core.arrays import Array, Host
+from . import checks
+from .arrays import real_array
+from .source import Source, is_instance
+
+_NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
+
+
+def is_frame(data: Any) -> bool:
+    """Tell whether this is a table, or something that should be turned into one."""
+    return bool(
+        nw.dependencies.is_into_dataframe(data)
+        or nw.dependencies.is_polars_lazyframe(data)
+        or nw.dependencies.is_dask_dataframe(data)
+        or is_instance(data, "pyarrow", "RecordBatch")
+    )
+
+
+class FrameSource(Source):
+    """A table of numeric columns, or of one column that holds a vector in each row."""
+
+    def __init__(self, data: Any) -> None:
+        if is_instance(data, "pyarrow", "RecordBatch"):
+            import pyarrow
+
+            data = pyarrow.table(data)
+        # Narwhals visits each pandas column in Python, which is slow on wide tables.
+        self._is_pandas = nw.dependencies.is_pandas_dataframe(data)
+        self._table: Any = data if self._is_pandas else nw.from_native(data)
+        if isinstance(self._table, nw.LazyFrame):
+            raise TypeError(
+                "X is a lazy table. Pass X.collect(), X.to_dask_array() or an iterable of batches."
+            )
+        self.rows, self.columns = self._table.shape
+        self._nested = self.columns == 1 and self._first_vector() is not None
+        if self._nested:
+            first = real_array(self._vectors(slice(0, 1)))
+            self.columns, narrow = first.shape[1], first.dtype.name in ("float16", "float32")
+        else:
+            narrow = self._check_pandas() if self._is_pandas else self._check_schema()
+            self.frame, self.names = data, _names(self._table.columns)
+        self.dtype = "float32" if narrow else "float64"
+
+    def read(self, backend: Backend, span: slice, axis: int) -> Array:
+        if self._nested:
+            if axis == 0:
+                return self._checked_vectors(span)
+            cuts = backend.chunks(self.rows or 0, self.columns)
+            return np.concatenate([self._checked_vectors(cut)[:, span].copy() for cut in cuts])
+        if self._is_pandas:
+            part = self._table.iloc[:, span] if axis else self._table.iloc[span]
+            if self._plain:
+                return part.to_numpy(self.dtype)
+            return part.astype("Float64").to_numpy(self.dtype, na_value=np.nan)
+        part = self._table[:, span] if axis else self._table[span]
+        if not self._plain:
+            part = part.select(nw.all().cast(nw.Float64))
+        return part.to_numpy()
+
+    def _check_pandas(self) -> bool:
+        """Refuse columns that are not numbers, and tell whether all are float32 or narrower."""
+        from pandas.api.types import infer_dtype
+
+        dtypes = self._table.dtypes.to_numpy()
+        distinct = set(dtypes)
+        self._plain = all(isinstance(dtype, np.dtype) and dtype.kind != "O" for dtype in distinct)
+        if any(dtype.kind not in "fiub" for dtype in distinct):
+            for index in np.flatnonzero([dtype.kind not in "fiub" for dtype in dtypes]):
+                column = self._table.iloc[:, index]
+                content = infer_dtype(getattr(column.dtype, "categories", column))
+                if content not in _NUMBERS:
+                    raise checks.not_numbers(f"Column {column.name!r} holds {content} values")
+        names = {str(getattr(dtype, "subtype", dtype)).lower() for dtype in distinct}
+        return names <= {"float16", "float32", "halffloat[pyarrow]", "float[pyarrow]"}
+
+    def _check_schema(self) -> bool:
+        """Do as `_check_pandas`, for any other table."""
+        schema = self._table.schema
+        for name, dtype in schema.items():
+            if not (dtype.is_numeric() or dtype == nw.Boolean):
+                raise checks.not_numbers(f"Column {name!r} holds {dtype} values")
+        kinds = {str(dtype) for dtype in schema.values()}
+        self._plain = kinds in ({"Float32"}, {"Float64"})
+        return kinds <= {"Float16", "Float32"}
+
+    def _first_vector(self) -> Any:
+        if self._is_pandas:
+            first = self._table.iloc[0, 0] if self.rows else None
+            return first if isinstance(first, np.ndarray | list | tuple) else None
+        return (
+            self._table[:1]
+            if self.rows and self._table.schema.dtypes()[0] in (nw.Array, nw.List)
+            else None
+        )
+
+    def _vectors(self, span: slice) -> Any:
+        column = self._table.iloc[span, 0] if self._is_pandas else self._table[span, 0]
+        native = column if self._is_pandas else column.to_native()
+        if is_instance(native, "pyarrow", "ChunkedArray") and not native.null_count:
+            lists = native.combine_chunks()
+            if hasattr(lists.type, "list_size"):  # One buffer, with no Python object for each row.
+                return lists.flatten().to_numpy(zero_copy_only=False).reshape(len(lists), -1)
+        rows = column.to_numpy()
+        if rows.ndim == 2:
+            return rows
+        width = np.shape(rows[0]) if span.start == 0 else (self.columns,)
+        for index, row in enumerate(rows):
+            if np.shape(row) != width:
+                raise ValueError(
+                    f"Row {span.start + index} holds a vector of shape {np.shape(row)}, and the "
+                    f"first holds {width}. Drop the rows that are missing or of another length."
+                )
+        return np.stack(rows)
+
+    def _checked_vectors(self, span: slice) -> Array:
+        return real_array(self._vectors(span))
+
+
+def _names(labels: Any) -> Host | None:
+    """Return the feature names as scikit-learn defines them: labels that are all strings."""
+    names = np.asarray(labels, dtype=object)
+    text = [isinstance(name, str) for name in names]
+    if any(text) and not all(text):
+        raise TypeError(
+            "Feature names are only supported if all input features have string names, but these "
+            "mix strings with other types. Use X.columns = X.columns.astype(str)."
+        )
+    return names.copy() if any(text) else None

@@ -1,0 +1,45 @@
+"""A progress bar that appears only once a call has lasted long enough to want one."""
+
+import sys
+from time import monotonic
+from typing import Any, Self
+
+#: Seconds before the bar appears.
+DELAY = 2.0
+
+
+class Progress:
+    """One bar for a public call, which starts again at each pass over the data."""
+
+    def __init__(self, setting: bool | str = False) -> None:
+        self._setting, self._due = setting, monotonic() + DELAY
+        self._bar: Any = None
+        self._passes = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def report(self, span: slice, total: int | None, axis: int) -> None:
+        """Record that this span of rows or columns is done."""
+        self._passes += span.start == 0
+        if not self._setting or monotonic() < self._due:
+            return
+        if self._bar is None:
+            watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+            if self._setting == "auto" and not watched:
+                return
+            from tqdm import tqdm
+
+            label = f"gpupca pass {self._passes}"
+            self._bar = tqdm(
+                desc=label, total=total, initial=span.start, unit_scale=True, leave=False
+            )
+        if span.start == 0:
+            self._bar.set_description(f"gpupca pass {self._passes}", refresh=False)
+            self._bar.reset(total)
+        self._bar.unit = (" rows", " columns")[axis]
+        self._bar.update(span.stop - self._bar.n)

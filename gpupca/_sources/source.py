@@ -1,0 +1,275 @@
+"""The base of all sources: folding a function over blocks, and mapping one over rows."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from .._backends import interchange, memory
+from .._backends.choice import choose_backend
+from .._backends.portable import Backend, Read, spans
+from .._backends.summary import NonFiniteError, take_rows
+from .._core.arrays import Array, Host, Precision, is_sparse
+from .._core.projection import RowFunction
+from . import checks
+from .progress import Progress
+
+T = TypeVar("T")
+#: Takes a back end, a block on it, its rows' weights, and the columns that it holds.
+BlockFunction: TypeAlias = Callable[[Backend, Array, Host | None, slice], T]
+#: Takes a back end, the precision to work in, and the number of stored values to come.
+Prepare: TypeAlias = Callable[[Backend, Precision, int], RowFunction]
+
+#: Touching one value costs about this many floating-point operations.
+TOUCH = 30
+#: Below this many operations (about 2 ms), starting threads costs more than they save.
+THREADED_WORK = 1.5e8
+#: Workers each hold a few results. Past this many bytes in all, BLAS does the threading.
+THREADED_MEMORY = 2e9
+
+
+def is_instance(value: Any, module: str, name: str) -> bool:
+    """Test for an optional library's class, without importing a library that is not in use."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+@dataclass(frozen=True)
+class Pass:
+    """What one pass over the data does, from which its blocks are sized."""
+
+    #: 0 for blocks of rows, 1 for panels of columns.
+    axis: int = 0
+    #: Operations for each value.
+    work: float = 0
+    #: Values in a block's result, for each value in one of its rows (or columns).
+    result: int = 1
+    #: Whether sparse blocks are made dense.
+    dense: bool = True
+
+
+class Source:
+    """A matrix that is read in blocks. A subclass sets the attributes and defines `read`."""
+
+    #: None until a stream of unknown length has been read.
+    rows: int | None
+    columns: int
+    #: The precision of the results.
+    dtype: Precision
+    #: An input in the library and on the device that outputs follow.
+    example: Array = np.empty(0)
+    #: The input that has the feature names, and those names.
+    frame: Any = None
+    names: Host | None = None
+    #: The stored share of a sparse matrix.
+    density: float | None = None
+    rereadable = True
+    #: Blocks should start at multiples of these rows and columns.
+    alignment: tuple[int, ...] = (1, 1)
+    weights: Host | None = None
+    #: Set by a caller that will make several passes.
+    reused = False
+    progress = Progress()
+    #: The estimator's parameter.
+    device: object = "auto"
+    #: Added to the row numbers in messages.
+    first_row = 0
+
+    def read(self, backend: Backend, span: slice, axis: int) -> Array:
+        """Return some rows (axis 0) or columns (axis 1)."""
+        raise NotImplementedError
+
+    def reads(self, backend: Backend, size: int, axis: int) -> Iterable[Read]:
+        """List the blocks of about `size` rows or columns."""
+        step = self.alignment[axis]
+        cuts = spans(self.length(axis) or 0, -(-size // step) * step)
+        return [(span, partial(self.read, backend, span, axis)) for span in cuts]
+
+    def length(self, axis: int) -> int | None:
+        return self.columns if axis else self.rows
+
+    def assumed_rows(self) -> int:
+        """Return the number of rows, taking a stream of unknown length to be long."""
+        return 10**6 if self.rows is None else self.rows
+
+    def stored(self) -> int:
+        """Return the number of stored values."""
+        return int(
+            self.assumed_rows() * self.columns * (1 if self.density is None else self.density)
+        )
+
+    def count_rows(self) -> None:
+        """Set `rows` if it is unknown and can be found without using the data up."""
+
+    def weigh(self, sample_weight: Any) -> None:
+        self.count_rows()
+        self.weights = checks.checked_weights(sample_weight, self.rows)
+
+    def choose_backend(self, pays: Callable[[], bool], *, warn: bool, fitting: bool) -> Backend:
+        """Return the back end for a call on this data."""
+        return choose_backend(
+            self.device, self.example, pays=pays, warn=warn, differentiable=not fitting
+        )
+
+    def fold(
+        self, backend: Backend, function: BlockFunction[T], merge: Callable[[T, T], T], job: Pass
+    ) -> T | None:
+        """Merge the function's results over all blocks, in order. None means no row has weight.
+
+        The function never sees a row of weight 0. It and `merge` must be picklable.
+        """
+
+        def apply(span: slice, block: Array) -> T | None:
+            rows, columns = (slice(None), span) if job.axis else (span, slice(None))
+            weights = kept_weights = None if self.weights is None else self.weights[rows]
+            kept = block
+            if weights is not None:
+                if len(weights) < block.shape[0]:
+                    raise checks.wrong_weight_count(self.weights, f"at least {span.stop}")  # type: ignore[arg-type]
+                if not weights.any():
+                    return None
+                if not weights.all():
+                    live = np.flatnonzero(weights)
+                    kept, kept_weights = take_rows(backend, block, live), weights[live]
+            try:
+                return function(backend, kept, kept_weights, columns)
+            except NonFiniteError:
+                if job.axis == 0:
+                    checks.refuse_non_finite(block, self.first_row + span.start, weights)
+                raise
+
+        total = None
+        try:
+            for _, result in self._run(backend, apply, job):
+                total = merge_present(merge, total, result)
+        except NonFiniteError:
+            raise self.blame(backend, job) from None
+        if self.weights is not None and self.rows != len(self.weights):
+            raise checks.wrong_weight_count(self.weights, self.rows)
+        return total
+
+    def blame(self, backend: Backend, job: Pass) -> ValueError:
+        """Explain a result that is not finite, when the block that gave it could not."""
+        if job.axis:  # The first bad value is the first by rows.
+            self.fold(backend, _require_finite, lambda first, _: first, Pass())
+        return checks.overflow()
+
+    def map(
+        self, backend: Backend, prepare: Prepare, tail: tuple[int, ...], out: Any = None
+    ) -> Any:
+        """Apply a row function whose result for one row has shape `tail`.
+
+        Returns `out`, or else an array in the input's library.
+        """
+        xp, width = backend.xp, tail[0] if tail else 1
+        # A later block of a stream may be wider than the first.
+        product = backend.product_precision(self.dtype if self.rereadable else "float64")
+        function = prepare(backend, product, self.stored())
+        whole = None
+        if out is None and self.rows is not None:
+            _check_room(backend, self.rows * width * (4 if self.dtype == "float32" else 8))
+            if backend.xp is np or not isinstance(self.example, np.ndarray):
+                whole = backend.empty((self.rows, *tail), self.dtype)
+        # Sparse rows cost little each, unless the result needs them dense.
+        touched = self.columns * (self.density if self.density is not None and tail else 1)
+
+        def apply(span: slice, block: Array) -> Array:
+            length = block.shape[0]
+            target = backend.empty((length, *tail), self.dtype) if whole is None else whole
+            start, total = 0 if whole is None else span.start, 0
+            for part in backend.chunks(length, int(max(touched, width)), least=256):
+                rows = block if part.stop - part.start == length else block[part, :]
+                result = function(rows)
+                if product != self.dtype:
+                    result = backend.asarray(result, self.dtype)
+                target[start + part.start : start + part.stop, ...] = result
+                # NaN survives a product, so the narrower side tells. Times 0, sums cannot overflow.
+                witness = result if 0 < width <= self.columns or is_sparse(rows) else rows
+                total = total + xp.sum(backend.asarray(witness, self.dtype) * 0)
+            if total != 0:
+                checks.refuse_non_finite(block, self.first_row + span.start, None)
+                raise checks.overflow()
+            return None if whole is not None else target
+
+        job = Pass(work=2 * (width if tail else self.columns // 4), dense=not tail)
+        results = self._run(backend, apply, job, width)
+        if whole is not None:
+            for _ in results:
+                pass
+            return interchange.like(whole, self.example)
+        return self._collect(backend, results, tail, out)
+
+    def _collect(
+        self,
+        backend: Backend,
+        results: Iterator[tuple[slice, Array]],
+        tail: tuple[int, ...],
+        out: Any,
+    ) -> Any:
+        """Gather the blocks' results off the device, in a store, or from a stream."""
+        if out is None and self.rows is None:
+            parts = [interchange.like(part, self.example) for _, part in results]
+            return interchange.concatenate(parts)
+        if out is None:
+            out = np.empty((self.rows or 0, *tail), self.dtype)
+        for span, part in results:
+            if span.stop > out.shape[0]:
+                raise ValueError(f"out has {out.shape[0]} rows, and X has more. Pass a longer one.")
+            out[span.start : span.stop, ...] = interchange.like(part, out)
+        if self.rows != out.shape[0]:
+            raise ValueError(
+                f"out has {out.shape[0]} rows, and X filled only the first {self.rows}."
+            )
+        return out
+
+    def _run(
+        self, backend: Backend, function: Callable[[slice, Array], T], job: Pass, width: int = 0
+    ) -> Iterator[tuple[slice, T]]:
+        """Yield the function's result for each block. `width` is that of its output rows."""
+        length, across = self.length(job.axis), self.length(1 - job.axis) or 1
+        stored = max(across * (1 if self.density is None else 3 * self.density), width, 1)
+        work = (across if job.dense else stored) * (job.work + TOUCH) * (length or np.inf)
+        resident = interchange.gpu_index(self.example) is not None
+        parallel = work > THREADED_WORK or length is None
+        size = int(backend.block_size(resident) / (stored * (4 if self.dtype == "float32" else 8)))
+        size = max(size, min(8 * job.result, backend.merge_rows), 1)
+        if parallel and (workers := backend.workers) > 1:
+            # Every worker needs enough rows to repay its own copy of the result.
+            enough = (length or np.inf) >= workers * max(job.result, 1)
+            parallel = enough and 32 * workers * across * job.result < THREADED_MEMORY
+            if parallel and length:
+                size = -(-length // (workers * -(-length // (workers * size))))
+        results = backend.run(
+            lambda span, block: (span, function(span, block)),
+            self.reads(backend, size, job.axis),
+            parallel=parallel,
+            resident=resident,
+            keep=job.axis if self.reused else None,
+        )
+        with closing(results):
+            for span, result in results:
+                self.progress.report(span, length, job.axis)
+                yield span, result
+
+
+def merge_present(merge: Callable[[T, T], T], first: T | None, second: T | None) -> T | None:
+    """Merge two results, either of which may be absent."""
+    if first is None or second is None:
+        return second if first is None else first
+    return merge(first, second)
+
+
+def _require_finite(backend: Backend, block: Array, weights: Host | None, columns: slice) -> None:
+    if not backend.xp.all(backend.xp.isfinite(block.data if is_sparse(block) else block)):
+        raise NonFiniteError
+
+
+def _check_room(backend: Backend, size: int) -> None:
+    if size > memory.NEGLIGIBLE and size > (
+        free := max(backend.free_memory(), memory.host_memory())
+    ):
+        remedy = "Pass fewer rows, or give transform a memory map, h5py or Zarr array as out=."
+        raise memory.too_large("The output", size, free, remedy)

@@ -1,0 +1,55 @@
+"""SciPy and CuPy sparse matrices, as CSR blocks that are private copies."""
+
+from typing import Any
+
+from .._backends import interchange
+from .._backends.portable import Backend
+from .._core.arrays import Array
+from . import checks
+from .source import Source
+
+
+class SparseSource(Source):
+    """CSR is read in place by rows, and CSC by columns. Anything else is converted once."""
+
+    def __init__(self, data: Any) -> None:
+        checks.check_matrix_shape(tuple(data.shape))
+        if data.dtype.kind == "c":
+            raise checks.not_numbers("Complex data not supported: X is complex")
+        # Some libraries sort or sum the entries of a matrix that they are asked to convert.
+        compressed = getattr(data, "format", None) in ("csr", "csc")
+        self.matrix = data if compressed else data.copy().tocsr()
+        self.rows, self.columns = data.shape
+        self.dtype = interchange.precision_of(data)
+        self.density = self.matrix.data.size / max(data.shape[0] * data.shape[1], 1)
+        if not interchange.on_host(self.matrix):
+            self.example = self.matrix.data
+        self._by_axis: dict[int, Any] = {}
+
+    def reads(self, backend: Backend, size: int, axis: int) -> Any:
+        self._compressed(axis)  # Here, so that workers do not each convert it.
+        return super().reads(backend, size, axis)
+
+    def _compressed(self, axis: int) -> Any:
+        if axis not in self._by_axis:
+            matrix, wanted = self.matrix, ("csr", "csc")[axis]
+            if matrix.format != wanted:
+                matrix = (matrix if interchange.on_host(matrix) else matrix.copy()).asformat(wanted)
+            self._by_axis[axis] = matrix, interchange.to_host(matrix.indptr)
+        return self._by_axis[axis]
+
+    def read(self, backend: Backend, span: slice, axis: int) -> Array:
+        matrix, starts = self._compressed(axis)
+        first, last, length = (
+            int(starts[span.start]),
+            int(starts[span.stop]),
+            span.stop - span.start,
+        )
+        parts = (
+            matrix.data[first:last].astype(self.dtype),
+            matrix.indices[first:last].copy(),
+            matrix.indptr[span.start : span.stop + 1] - first,
+        )
+        block = type(matrix)(parts, shape=(self.rows, length) if axis else (length, self.columns))
+        block.sum_duplicates()
+        return block.tocsr()

@@ -1,0 +1,132 @@
+"""Blocks of rows: a list that can be reread, or any other iterable, which is read once."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from .._backends import interchange
+from .._backends.portable import Backend, Read
+from .._core.arrays import Array, is_sparse
+from .source import Source
+
+
+def _unpack(item: Any) -> Any:
+    """Return the features of an ``(x, y)`` pair, and any other block as it is."""
+    paired = isinstance(item, list | tuple) and item and len(getattr(item[0], "shape", ())) >= 2
+    return item[0] if paired else item
+
+
+def holds_blocks(data: Any) -> bool:
+    """Tell a list of blocks from a list of rows."""
+    if not (isinstance(data, list | tuple) and data):
+        return False
+    return len(getattr(_unpack(data[0]), "shape", ())) >= 2
+
+
+def _join(reads: Sequence[Callable[[], Array]]) -> Array:
+    """Read several blocks as one."""
+    if len(reads) == 1:
+        return reads[0]()
+    blocks = [read() for read in reads]
+    if any(is_sparse(block) for block in blocks):
+        parts = [scipy.sparse.csr_array(interchange.to_host(block)) for block in blocks]
+        return scipy.sparse.vstack(parts, format="csr")
+    if len({(type(block), interchange.gpu_index(block)) for block in blocks}) > 1:
+        blocks = [interchange.to_host(block) for block in blocks]
+    return interchange.concatenate(blocks)
+
+
+class _Blocks(Source):
+    """Cuts long blocks and joins short ones, so that their sizes do not affect the speed."""
+
+    def __init__(self, first: Any, open_matrix: Callable[[Any], Source]) -> None:
+        self._open_matrix = open_matrix
+        head = self._open(first, 0)
+        self.columns, self.dtype, self.density = head.columns, head.dtype, head.density
+        self.example, self.frame, self.names = head.example, head.frame, head.names
+
+    def _open(self, item: Any, index: int) -> Source:
+        try:
+            part = self._open_matrix(_unpack(item))
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"Block {index} of X: {error}") from None
+        if index and part.columns != self.columns:
+            raise ValueError(
+                f"Block {index} of X has {part.columns} features, and the first has {self.columns}."
+            )
+        if index and not (part.names is None or self.names is None):
+            differs = np.flatnonzero(part.names != self.names)
+            if differs.size:
+                raise ValueError(
+                    f"Block {index} of X has the column {part.names[differs[0]]!r} where the first "
+                    f"has {self.names[differs[0]]!r}. Give all the same columns in the same order."
+                )
+        if part.dtype == "float64" and part.rows:
+            self.dtype = "float64"
+        return part
+
+    def _regroup(self, backend: Backend, parts: Iterable[Source], size: int) -> Iterator[Read]:
+        start = stop = 0
+        waiting: list[Callable[[], Array]] = []
+        for part in parts:
+            for span, read in part.reads(backend, size, 0):
+                waiting.append(self._hold(read))
+                stop += span.stop - span.start
+                if 2 * (stop - start) >= size:
+                    yield slice(start, stop), partial(_join, waiting)
+                    start, waiting = stop, []
+        if waiting:
+            yield slice(start, stop), partial(_join, waiting)
+        self.rows = stop
+
+    def _hold(self, read: Callable[[], Array]) -> Callable[[], Array]:
+        return read
+
+
+class BlockList(_Blocks):
+    """A list of matrices, such as memory-mapped shards."""
+
+    def __init__(self, items: Sequence[Any], open_matrix: Callable[[Any], Source]) -> None:
+        super().__init__(items[0], open_matrix)
+        self._parts = [self._open(item, index) for index, item in enumerate(items)]
+        self.rows = sum(part.rows or 0 for part in self._parts)
+        if any(part.density is not None for part in self._parts):
+            stored = sum(part.stored() for part in self._parts)
+            self.density = stored / max(self.rows * self.columns, 1)
+
+    def reads(self, backend: Backend, size: int, axis: int) -> Iterable[Read]:
+        return (
+            super().reads(backend, size, 1) if axis else self._regroup(backend, self._parts, size)
+        )
+
+    def read(self, backend: Backend, span: slice, axis: int) -> Array:
+        return _join([partial(part.read, backend, span, axis) for part in self._parts if part.rows])
+
+
+class BlockStream(_Blocks):
+    """A generator, a `DataLoader`, or a reader of a file's chunks."""
+
+    rereadable = False
+
+    def __init__(self, items: Iterable[Any], open_matrix: Callable[[Any], Source]) -> None:
+        iterator = iter(items)
+        first = next(iterator, None)
+        if first is None:
+            raise ValueError(
+                "X yielded no blocks. If it is a generator that was read, make a new one."
+            )
+        super().__init__(first, open_matrix)
+        self.rows, self._items = None, chain([first], iterator)
+
+    def reads(self, backend: Backend, size: int, axis: int) -> Iterable[Read]:
+        parts = (self._open(item, index) for index, item in enumerate(self._items))
+        return self._regroup(backend, parts, size)
+
+    def _hold(self, read: Callable[[], Array]) -> Callable[[], Array]:
+        # A producer may refill its buffer while a worker is still reading the last block.
+        block = interchange.copy(read())
+        return lambda: block
