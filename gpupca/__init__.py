@@ -1,0 +1,23 @@
+"""Exact, fast PCA on a GPU or a CPU."""
+
+from importlib import import_module
+from typing import Any
+
+from ._backends.choice import DeviceFallbackWarning
+from ._estimators.archive import load
+from ._estimators.batched import BatchedPCA, batched_pca
+from ._estimators.incremental import IncrementalPCA
+from ._estimators.pca import PCA
+
+__version__ = "0.1.0"
+__all__ = ["PCA", "BatchedPCA", "DeviceFallbackWarning", "IncrementalPCA", "batched_pca", "load"]
+
+# Pickles then name the public classes, and outlive any rearrangement of the private modules.
+for _public in (PCA, IncrementalPCA, BatchedPCA, DeviceFallbackWarning):
+    _public.__module__ = __name__
+
+
+def __getattr__(name: str) -> Any:
+    if name == "plot":  # It imports matplotlib, which is optional and slow to load.
+        return import_module(f"{__name__}.plot")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""The users' contract: parameters, attributes and methods. The arithmetic is elsewhere."""

@@ -1,0 +1,148 @@
+"""Many small PCAs in one call."""
+
+import math
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import Any
+
+from array_api_compat import array_namespace
+from sklearn.utils._param_validation import Interval, validate_params
+
+from .._backends import interchange
+from .._backends.choice import choose_backend
+from .._core.arrays import Array, Precision
+from .._core.projection import whitening
+from .._solvers.problem import Request
+from .._solvers.stacked import solve_stack, stack_pays
+from .._sources import checks
+from .._sources.arrays import real_array
+from .model import Model
+
+
+@dataclass(frozen=True, eq=False)
+class BatchedPCA:
+    """The result of `batched_pca`: `PCA`'s attributes with leading axes, in the input's library."""
+
+    components_: Array = field(repr=False)
+    explained_variance_: Array = field(repr=False)
+    explained_variance_ratio_: Array = field(repr=False)
+    singular_values_: Array = field(repr=False)
+    noise_variance_: Array = field(repr=False)
+    mean_: Array = field(repr=False)
+    scale_: Array | None = field(repr=False)
+    n_components_: int
+    n_samples_: int
+    n_features_in_: int
+    solver_: str
+    device_: str
+    whiten: bool
+
+    @property
+    def loadings_(self) -> Array:
+        """The loadings, of shape (..., n_features, n_components)."""
+        return self.components_.mT * self.explained_variance_[..., None, :] ** 0.5
+
+    def transform(self, X: Any) -> Array:
+        """Project rows of shape (..., m, n_features), each matrix on its own components."""
+        rows, own, dtype = self._operand(X, self.n_features_in_)
+        xp, axes, mean = array_namespace(rows), own(self.components_), own(self.mean_)
+        scale = 1.0 if self.scale_ is None else own(self.scale_)
+        weights = axes if self.scale_ is None else axes / own(self.scale_)[..., None, :]
+        if self.whiten:
+            stored = interchange.precision_of(self.components_)
+            factors = whitening(xp, own(self.explained_variance_), axes, mean / scale, stored)
+            weights = weights * factors[..., None]
+        return _deliver((rows - mean[..., None, :]) @ weights.mT, dtype, X)
+
+    def inverse_transform(self, X: Any) -> Array:
+        """Map scores of shape (..., m, n_components) back to rows in the original units."""
+        scores, own, dtype = self._operand(X, self.n_components_)
+        axes = own(self.components_)
+        if self.whiten:
+            axes = axes * own(self.explained_variance_)[..., None] ** 0.5
+        if self.scale_ is not None:
+            axes = axes * own(self.scale_)[..., None, :]
+        return _deliver(scores @ axes + own(self.mean_)[..., None, :], dtype, X)
+
+    def _operand(self, X: Any, width: int) -> tuple[Array, Any, Precision]:
+        """Return X in the widest precision, and a function that brings an attribute beside it."""
+        array, leading = real_array(X), tuple(self.components_.shape[:-2])
+        shape, dtype = tuple(array.shape), interchange.precision_of(array)
+        if len(shape) < 2 or shape[-1] != width or shape[:-2] not in ((), leading):
+            raise ValueError(f"X has shape {shape}. Pass {(*leading, 'm', width)} for any m rows.")
+        if not (interchange.runs_portably(array) or interchange.needs_gradient(array)):
+            array = interchange.to_host(array)
+        xp = array_namespace(array)
+        wide = xp.float64 if interchange.has_float64(array) else xp.float32
+        array = xp.astype(array, wide, copy=False)
+        if not xp.all(xp.isfinite(array)):
+            checks.refuse_non_finite_stack(array, 0, shape[:-2])
+        return array, lambda x: xp.astype(interchange.like(x, array), wide, copy=False), dtype
+
+
+def _deliver(result: Array, dtype: Precision, X: Any) -> Array:
+    xp = array_namespace(result)
+    return interchange.like(xp.astype(result, xp.float32) if dtype == "float32" else result, X)
+
+
+@validate_params(  # type: ignore[untyped-decorator]
+    {
+        name: Model._parameter_constraints[name]
+        for name in ("standardize", "center", "whiten", "ddof")
+    }
+    | {"n_components": [Interval(Integral, 1, None, closed="left")]},
+    prefer_skip_nested_validation=True,
+)
+def batched_pca(
+    X: Any,
+    n_components: int,
+    *,
+    device: Any = "auto",
+    standardize: bool = False,
+    center: bool = True,
+    whiten: bool = False,
+    ddof: float = 1,
+) -> BatchedPCA:
+    """Fit a separate PCA to each matrix of a stack.
+
+    Parameters
+    ----------
+    X : array of shape (..., n_samples, n_features)
+    n_components : int
+    device, standardize, center, whiten, ddof
+        As for `PCA`.
+
+    Returns
+    -------
+    BatchedPCA
+        Frozen. `components_` has shape (..., n_components, n_features), and so on.
+
+    Examples
+    --------
+    >>> import gpupca, numpy as np
+    >>> X = np.random.default_rng(0).normal(size=(500, 40, 6))
+    >>> fits = gpupca.batched_pca(X, 2)
+    >>> fits.components_.shape, fits.transform(X).shape
+    ((500, 2, 6), (500, 40, 2))
+    """
+    array = real_array(X)
+    shape = tuple(array.shape)
+    if len(shape) < 2 or not math.prod(shape):
+        raise ValueError(
+            f"X has shape {shape}. Pass a stack of shape (..., n_samples, n_features)."
+        )
+    request = Request(n_components, center, standardize, ddof)
+    request.check_shape(*shape[-2:])
+    backend = choose_backend(device, array, pays=lambda: stack_pays(shape))
+    with backend.active():
+        arrays = solve_stack(backend, array, request)
+        attributes = {name: interchange.like(value, array) for name, value in arrays.items()}
+    return BatchedPCA(
+        **attributes | ({} if standardize else {"scale_": None}),
+        n_components_=int(n_components),
+        n_samples_=shape[-2],
+        n_features_in_=shape[-1],
+        solver_="covariance_eigh" if shape[-2] >= shape[-1] else "gram_eigh",
+        device_=backend.name,
+        whiten=bool(whiten),
+    )
