@@ -9,6 +9,7 @@ from array_api_compat import (
     device,
     is_array_api_obj,
     is_cupy_array,
+    is_dask_array,
     is_jax_array,
     is_torch_array,
 )
@@ -107,7 +108,7 @@ def to_host(array: Array) -> Any:
         return array
     if is_sparse(array):
         return array if on_host(array) else array.get()
-    if not is_foreign(array):
+    if not is_foreign(array) or is_dask_array(array):
         return np.asarray(array)
     if is_cupy_array(array):
         return array.get()

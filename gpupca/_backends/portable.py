@@ -1,8 +1,9 @@
 """The portable back end: all that PCA asks of a device, written against the Array API."""
 
 from collections.abc import Callable, Generator, Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -40,13 +41,14 @@ class Rates:
     latency: float
 
 
+@cache
 def cpu_rates(cores: int) -> Rates:
     """Return the speeds of this many AVX2 cores."""
     return Rates(
         float32=85e9 * cores,
         float64=41e9 * cores,
         scatter=78e9 * cores,
-        sparse=5e9 * cores,
+        sparse=4.4e9 * cores,
         bandwidth=14e9 * cores**0.8,
         eigh_cubic=1.7e-10 / cores**0.5,
         eigh_linear=1e-5,
@@ -94,6 +96,10 @@ class Backend:
     def active(self) -> AbstractContextManager[Any]:
         """Return the context in which a public call runs. Results are checked, not warned of."""
         return np.errstate(all="ignore")
+
+    def steady(self) -> AbstractContextManager[Any]:
+        """Return the context for a run of short passes with small products between them."""
+        return nullcontext()
 
     def rates(self) -> Rates:
         return cpu_rates(8)
@@ -170,6 +176,10 @@ class Backend:
         values, starts = xp.tile(shift[columns], length), xp.arange(length + 1) * len(columns)
         return rows - type(rows)((values, xp.tile(columns, length), starts), shape=rows.shape)
 
+    def matmul(self, left: Array, right: Array) -> Array:
+        """Return ``left @ right``, using the whole device even inside `steady`."""
+        return left @ right
+
     def scatter(self, rows: Array) -> Array:
         """Return ``rows.T @ rows``: one batched matmul over chunks of rows, summed in float64."""
         xp, (length, width) = self.xp, rows.shape
@@ -184,6 +194,15 @@ class Backend:
             total += self.asarray(rows[whole:, :].T @ rows[whole:, :], "float64")
         return total
 
+    def total(self, array: Array) -> float:
+        """Return a sum over all entries, which is finite only if they all are."""
+        return float(self.xp.sum(interchange.detach(array)))
+
+    def sums(self, rows: Array, weights: Array | None) -> Array:
+        """Return the weighted sum of the rows."""
+        terms = rows if weights is None else rows * weights[:, None]
+        return self.xp.sum(terms, axis=0, dtype=self.xp.float64)
+
     def squares(self, rows: Array) -> Array:
         """Return the diagonal of `scatter`."""
         return self.xp.sum(rows * rows, axis=0, dtype=self.xp.float64)
@@ -196,12 +215,10 @@ class Backend:
         for span in self.chunks(length, width, min(8 * width, self.product_rows) if full else 1):
             rows = block[span, :]
             rows = self.subtract(rows.toarray() if is_sparse(rows) else rows, shift, dtype)
-            if root_weights is None:
-                root = self.xp.ones_like(rows[:, 0])
-            else:
-                root = root_weights[span]
+            root = None if root_weights is None else root_weights[span]
+            if root is not None:
                 rows = rows * root[:, None]
-            sums = self.add(sums, root @ rows)
+            sums = self.add(sums, self.sums(rows, root))
             scatter = self.add(scatter, self.scatter(rows) if full else self.squares(rows))
         return sums, scatter
 

@@ -1,9 +1,11 @@
 """The moments of one block, on any back end: one pass, which also finds NaN and infinity."""
 
+import math
+
 import numpy as np
 
 from .._core.arrays import Array, Host, Precision, is_sparse
-from .._core.moments import Moments, outer
+from .._core.moments import Moments, diagonal, outer
 from .portable import Backend
 
 #: A float32 sum of squares outside this range has lost digits, or will in a later product.
@@ -24,27 +26,29 @@ def block_moments(
     Products are taken about a shift near the mean and corrected afterwards. That is as accurate
     as centring first, without the extra pass.
     """
-    xp, count = backend.xp, block.shape[0]
+    xp, (count, width) = backend.xp, block.shape
     weight = float(count if weights is None else weights.sum())
     stays_sparse = is_sparse(block) and not full
     dtype = "float64" if stays_sparse else dtype
     root = None if weights is None else backend.asarray(np.sqrt(weights), dtype)
-    shift = _rough_mean(backend, block, weights, dtype)
-    for last in (False, True):
+    # Shifting a sparse column fills it in, so that waits until the column is seen to need it.
+    shift = xp.zeros(width) if stays_sparse else _rough_mean(backend, block, weights, dtype)
+    for last in (False, False, True):
         if stays_sparse:
             sums, scatter = _sparse_sums(backend, block, shift, root)
         else:
             sums, scatter = backend.shifted_sums(block, shift, root, dtype, full)
         offset = sums / weight
-        energy = xp.asarray(xp.linalg.diagonal(scatter) if full else scatter, copy=True)
-        moved, held = backend.to_host(xp.stack([offset, energy]))
+        energy = xp.asarray(diagonal(scatter), copy=True)
+        moved, held = backend.to_host(xp.concat([offset, energy])).reshape(2, -1)
         if dtype == "float32" and not _within_float32(backend, block, shift, held):
             return block_moments(backend, block, weights, dtype="float64", full=full)
-        if not np.isfinite(held.sum()):
+        if not math.isfinite(held.sum()):
             raise NonFiniteError
-        if last or (weight * moved * moved <= held * (1 - 1 / POOR_SHIFT)).all():
+        poor = weight * moved * moved > held * (1 - 1 / POOR_SHIFT)
+        if last or not poor.any():
             break
-        shift = backend.asarray(backend.asarray(shift, "float64") + offset, dtype)
+        shift = backend.asarray(backend.to_host(shift) + moved * poor, dtype)
     scatter -= outer(offset, weight, scatter.ndim)
     squares = weight if weights is None else float(weights @ weights)
     anchor = backend.asarray(shift, "float64")
@@ -54,7 +58,7 @@ def block_moments(
 def _rough_mean(backend: Backend, block: Array, weights: Host | None, dtype: Precision) -> Array:
     """Estimate the mean from a few rows, exactly for a constant column."""
     xp, count = backend.xp, block.shape[0]
-    size = min(count, 4 if is_sparse(block) else max(min(count // 16, 256), 8))
+    size = min(count, max(min(count // 16, 256), 8))
     if weights is not None:
         reach = np.cumsum(weights)
         picks = np.searchsorted(reach, (np.arange(size) + 0.5) / size * reach[-1])
@@ -62,10 +66,7 @@ def _rough_mean(backend: Backend, block: Array, weights: Host | None, dtype: Pre
     else:
         sample = block[:: count // size | 1, :]
     sample = backend.asarray(sample.toarray() if is_sparse(block) else sample, dtype)
-    mean = sample[0, :] + xp.mean(sample - sample[0, :], axis=0)
-    if is_sparse(block):  # Shifting a column fills it in, and only nearly full ones need it.
-        return xp.where(xp.all(sample != 0, axis=0), mean, xp.zeros_like(mean))
-    return mean
+    return sample[0, :] + xp.sum(sample - sample[0, :], axis=0) / sample.shape[0]
 
 
 def take_rows(backend: Backend, block: Array, rows: Host) -> Array:

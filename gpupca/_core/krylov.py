@@ -53,7 +53,7 @@ def leading_pairs(
     block = orthonormalize(device, device.asarray(rng.standard_normal((width, order))))
     basis = xp.empty((capacity, order), dtype=xp.float64, device=block.device)
     projected = np.zeros((capacity, capacity))  # The lower triangle of basis @ A @ basis.T.
-    forecast = _Forecast(schedule, first=count // width + 2)
+    forecast = _Forecast(schedule, first=2 * count // width + 1)
     step = used = coupled = 0
     while True:
         step += 1
@@ -63,8 +63,8 @@ def leading_pairs(
         remainder = product(block)
         # In exact arithmetic the first sweep leaves nothing; the second removes its rounding.
         for span in (slice(coupled, used), slice(0, used)):
-            overlap = remainder @ basis[span, :].T
-            remainder -= overlap @ basis[span, :]
+            overlap = device.matmul(remainder, basis[span, :].T)
+            remainder -= device.matmul(overlap, basis[span, :])
             projected[new, span] += device.to_host(overlap)
         coupled = new.start
         block = _next_block(device, remainder, basis[:used, :], projected.max(), rng)
@@ -90,11 +90,11 @@ def leading_pairs(
                     schedule=wider,
                     rng=rng,
                 )
-            return Spectrum(values[:count], vectors[:count, :] @ basis[:used, :])
+            return Spectrum(values[:count], device.matmul(vectors[:count, :], basis[:used, :]))
         if not forecast.worth_continuing(step, excess):
             return None
         if full:
-            basis[:keep, :] = vectors @ basis[:used, :]
+            basis[:keep, :] = device.matmul(vectors, basis[:used, :])
             projected[:] = 0
             projected[:keep, :keep] = np.diag(values[:keep])
             used, coupled = keep, 0
@@ -132,7 +132,9 @@ def _allowed_residuals(
     gap = np.maximum(wanted - values[edge] - residuals[edge], 0)
     slack = tolerance.variance(wanted, top) / 4
     for_value = np.maximum(slack * np.sqrt(width / order), np.sqrt(slack) * np.sqrt(gap))
-    allowed: Host = np.minimum(tolerance.residual(wanted, top) / 2, for_value)
+    # Most of the share of the largest eigenvalue is left for rounding.
+    for_axis = 0.9 * tolerance.residual(wanted, top / 4)
+    allowed: Host = np.minimum(for_axis, for_value)
     return allowed
 
 
@@ -161,6 +163,6 @@ class _Forecast:
         rate = np.log(previous[1] / excess) / (step - previous[0])
         # Lanczos speeds up as it goes, so half of the straight-line forecast is a fair guess.
         remaining = np.log(excess) / max(rate, 0.05) / 2
-        self.next_test = step + int(np.clip(remaining, 1, self.schedule.stride))
+        self.next_test = step + int(np.clip(1.5 * remaining + 0.5, 1, self.schedule.stride))
         budget = self.schedule.budget
         return self.schedule.steps is not None or bool(remaining <= budget and step <= 2 * budget)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
 from array_api_compat import array_namespace
 
 from .arrays import EPS, Array
@@ -32,9 +33,7 @@ class Moments:
     @property
     def squares(self) -> Array:
         """Each column's sum of squared deviations from its mean."""
-        if self.scatter.ndim == 1:
-            return self.scatter
-        return array_namespace(self.scatter).linalg.diagonal(self.scatter)
+        return diagonal(self.scatter)
 
     @property
     def effective_count(self) -> float:
@@ -63,6 +62,14 @@ class Moments:
             scatter=scatter,
             energy=self.energy + other.energy,
         )
+
+
+def diagonal(scatter: Array) -> Array:
+    """Return a scatter's diagonal, which may be all that was computed."""
+    if scatter.ndim == 1:
+        return scatter
+    xp = np if isinstance(scatter, np.ndarray) else array_namespace(scatter)
+    return xp.linalg.diagonal(scatter)
 
 
 def outer(vector: Array, weight: float, ndim: int = 2) -> Array:

@@ -40,9 +40,9 @@ class Projection:
             matrix = matrix * whitening(np, variances, matrix, self._mean(), stored)[:, None]
         if self.scale is not None:
             matrix = matrix / self.scale
-        # Finding the columns that need no shift costs as much as projecting a few rows.
-        explicit = self._large_means() if size > 16 * matrix.size else True
-        centring = Centring.split(self.mean, 0.0, None, dtype, explicit).on(device)
+        # Finding the columns that need no shift costs as much as shifting a small input.
+        explicit = self._large_means() if size > max(16 * matrix.size, 1 << 16) else True
+        centring = Centring.split(self.mean, None, None, dtype, explicit).on(device)
         columns = device.asarray(matrix, dtype).T
         return lambda rows: Tile(device, rows, centring, dtype).times(columns)
 
@@ -120,7 +120,7 @@ class Projection:
         """Prepare each row's squared residual plus its weighted squared scores, in `unit`."""
         xp, (count, width) = device.xp, self.axes.shape
         scale = unit * (np.ones(width) if self.scale is None else self.scale)
-        centring = Centring.split(self.mean, 0.0, scale, dtype).on(device)
+        centring = Centring.split(self.mean, None, scale, dtype).on(device)
         axes = device.asarray(self.axes, dtype)
         weights = None if score_weights is None else device.asarray(score_weights, dtype)
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from .._backends.choice import parse_device
 from .._core.moments import Moments
-from .._solvers import Fit
+from .._solvers.fit import Fit
 from .._solvers.problem import Request
 from .incremental import IncrementalPCA, Seen
 from .model import Model

@@ -14,8 +14,8 @@ from .._backends.choice import choose_backend
 from .._backends.interchange import download
 from .._core.arrays import Precision
 from .._core.moments import Moments
-from .._solvers import Fit, finish, plan_for
 from .._solvers.covariance import from_moments
+from .._solvers.fit import Fit, finish, plan_for
 from .._solvers.passes import read_moments
 from .._solvers.problem import Problem, Request
 from .._sources import checks

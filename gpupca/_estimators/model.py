@@ -11,7 +11,12 @@ from array_api_compat import array_namespace
 from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import metadata_routing
-from sklearn.utils._param_validation import Interval, RealNotInt, StrOptions
+from sklearn.utils._param_validation import (
+    Interval,
+    RealNotInt,
+    StrOptions,
+    validate_parameter_constraints,
+)
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._backends import cuda, interchange
@@ -20,7 +25,7 @@ from .._backends.cpu import CpuBackend
 from .._backends.portable import Backend
 from .._core.arrays import Array, Host
 from .._core.projection import Projection
-from .._solvers import plan_for
+from .._solvers.fit import plan_for
 from .._solvers.plan import SMALL_JOB, Job, plan
 from .._solvers.problem import Request
 from .._sources import checks, is_one_shot, open_source
@@ -71,7 +76,8 @@ class Model(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
     @property
     def loadings_(self) -> Host:
         """Each feature's covariance with each unit-variance score: (n_features, n_components)."""
-        loadings: Host = self.components_.T * np.sqrt(self.explained_variance_)
+        model = self._projection()
+        loadings: Host = model.axes.T * np.sqrt(model.variances)
         return loadings
 
     def transform(self, X: Any, *, out: Any = None) -> Any:
@@ -179,7 +185,10 @@ class Model(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
     # Fitting
 
     def _request(self) -> Request:
-        self._validate_params()
+        # Checking the defaults too would be a quarter of a small fit.
+        defaults = type(self).__init__.__kwdefaults__ or {}
+        given = {name: x for name, x in vars(self).items() if x is not defaults.get(name, self)}
+        validate_parameter_constraints(self._parameter_constraints, given, type(self).__name__)
         parse_device(self.device)
         return Request(self.n_components, bool(self.center), bool(self.standardize), self.ddof)
 

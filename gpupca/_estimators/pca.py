@@ -9,8 +9,8 @@ from sklearn.utils._param_validation import Interval, StrOptions
 
 from .._backends.interchange import needs_gradient
 from .._backends.portable import Backend
-from .._solvers import SOLVERS, finish, solve
 from .._solvers.covariance import from_moments
+from .._solvers.fit import SOLVERS, finish, solve
 from .._solvers.plan import Job
 from .._solvers.problem import Problem
 from .._sources.covariance import covariance_moments

@@ -67,7 +67,7 @@ def checked_eigh(data: Standardized, matrix: Array, energy: Array) -> Spectrum |
     count = data.order if job.count is None else max(job.count, 1)
     direct = plan.eigh_seconds(backend.rates(), data.order, count)
     found = None
-    if direct > (1.0 if job.fraction else 4e-3 if job.count is not None else np.inf):
+    if direct > (1.0 if job.fraction else plan.BRIEF if job.count is not None else np.inf):
         found = search(
             data,
             lambda rows: rows @ matrix,

@@ -1,11 +1,12 @@
 """The Krylov solver, for a few components of data that is large both ways, or sparse."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from .._core.accuracy import PROMISE, rounding_error
+from .._core.accuracy import PRODUCT_ERROR, PROMISE, Tolerance, rounding_error
 from .._core.arrays import EPS, Array
 from .._core.spectrum import Spectrum, householder
 from .eigen import search
@@ -18,6 +19,12 @@ def krylov(data: Standardized) -> Spectrum | None:
     Each product is one pass of 4 operations for each stored value and vector. Five to fifteen are
     usual, more on a flat spectrum. Memory is a small multiple of k vectors.
     """
+    data.attempt.source.expect_iteration()
+    with data.backend.steady():
+        return _iterate(data)
+
+
+def _iterate(data: Standardized) -> Spectrum | None:
     backend, problem, attempt = data.backend, data.problem, data.attempt
     tolerance, tol = PROMISE[problem.dtype], problem.request.tol
     approximate = attempt.job.steps is not None or tol > tolerance.singular
@@ -33,20 +40,29 @@ def krylov(data: Standardized) -> Spectrum | None:
     spectrum = data.spectrum(found.values, found.axes)
     checked = min(problem.wanted(found.values), problem.rank)
     values, axes = found.values[:checked], spectrum.axes[:checked, :]
-    error = rounding_error(
-        backend, values, axes, backend.asarray(data.product_energy()), data.dtype
-    )
+    error = rounding_error(backend, values, axes, backend.asarray(problem.squares), data.dtype)
+    # A mean that is taken out afterwards enters only one side of each product.
+    means = backend.to_host((axes * axes) @ backend.asarray(data.means_left_in()))
+    error += PRODUCT_ERROR * EPS[data.dtype] * np.sqrt(means) * np.sqrt(np.abs(values))
     # Lanczos mixes the largest component into every vector that it rounds.
     error += 2 * EPS[data.dtype] * found.values[0]
     if approximate or tolerance.trusted(values, error, found.values[0]) == checked:
         return spectrum
     if data.dtype == "float32":
         return None
+    return _deflating(data, find, tolerance, found.values[0], spectrum.axes.shape[0])
 
-    # Float64 was not enough, so find the large components to full precision, and look for the rest
-    # in what they leave.
-    xp, top, count = backend.xp, found.values[0], spectrum.axes.shape[0]
-    values, known = np.empty(0), found.axes[:0, :]
+
+def _deflating(
+    data: Standardized,
+    find: Callable[..., Spectrum | None],
+    tolerance: Tolerance,
+    top: float,
+    count: int,
+) -> Spectrum | None:
+    """Find the large components to full precision, then look for the rest in what they leave."""
+    xp, problem = data.backend.xp, data.problem
+    values, known = np.empty(0), data.backend.empty((0, data.order), "float64")
     strict = replace(tolerance, axis=0, axis_floor=0)
 
     def deflate(rows: Array) -> Array:

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,7 +22,7 @@ from .problem import Problem, Request
 T = TypeVar("T")
 
 #: Rows in a tile that meets a thin matrix. Fewer fit the cache; more repay the matrix's traffic.
-TILE_ROWS = 512
+TILE_ROWS = 1024
 
 
 def read_moments(
@@ -35,6 +35,8 @@ def read_moments(
     parts = source.fold(backend, function, operator.add if axis else _merge_rows, job)
     if parts is None:
         raise ValueError("X has 0 sample(s) of non-zero weight. Pass at least one non-zero weight.")
+    if len(parts) == 1:
+        return parts[0]
     fields = ("anchor", "offset", "scatter", "energy")
     return replace(parts[0], **{f: concatenate([getattr(m, f) for m in parts]) for f in fields})
 
@@ -78,12 +80,19 @@ class Standardized:
         self.transposed = attempt.step.transposed
         self.order = problem.moments.count if self.transposed else problem.columns
         self.dtype = attempt.step.dtype
-        live = problem.raw_squares[problem.raw_squares > 0]
-        if not (FLOAT32_RANGE[0] < live.min(initial=1) and live.sum() < FLOAT32_RANGE[1]):
-            self.dtype = "float64"
-        self._large_means = (
-            problem.moments.weight * problem.mean**2 > SMALL_MEAN**2 * problem.raw_squares
-        )
+        if self.dtype == "float32" and attempt.step.solver != "covariance_eigh":
+            live = problem.raw_squares[problem.raw_squares > 0]
+            if not (FLOAT32_RANGE[0] < live.min(initial=1) and live.sum() < FLOAT32_RANGE[1]):
+                self.dtype = "float64"
+
+    @cached_property
+    def _large_means(self) -> Host:
+        """The columns to shift before a product: none, if the means are small on the whole."""
+        problem = self.problem
+        means = problem.moments.weight * problem.scaled(problem.mean) ** 2 / SMALL_MEAN**2
+        typical = problem.total / problem.columns
+        large: Host = means > problem.squares
+        return large & (means.mean() > typical or means.max() > 16 * typical)
 
     def fold(
         self,
@@ -117,16 +126,16 @@ class Standardized:
 
     def product(self, rows: Array, *, exact: bool = False) -> Array:
         """Return ``rows @ A.T @ A``, in one pass."""
-        columns = self.backend.xp.asarray(self.backend.asarray(rows, self.dtype).T, copy=True)
+        columns = self.backend.asarray(rows, self.dtype).T
+        if self.attempt.source.density is not None:  # Or each block's product would reorder it.
+            columns = columns.copy()
         total = self.fold(partial(_normal_product, columns), add, width=rows.shape[0], exact=exact)
         return self.backend.asarray(total, "float64").T
 
-    def product_energy(self) -> Host:
-        """Return what sizes each column's rounding in `product`, where small means are left in."""
-        problem = self.problem
-        left_in = problem.moments.weight * (problem.scaled(problem.mean) * ~self._large_means) ** 2
-        energy: Host = np.sqrt(problem.squares) * np.sqrt(problem.squares + left_in)
-        return energy
+    def means_left_in(self) -> Host:
+        """Return the sum of squares that each column's mean adds to what `product` multiplies."""
+        mean = self.problem.scaled(self.problem.mean * ~self._large_means)
+        return self.problem.moments.weight * mean**2
 
     def spectrum(self, values: Host, vectors: Array) -> Spectrum:
         """Turn eigenpairs of ``A.T @ A`` into those of ``Z.T @ Z``."""

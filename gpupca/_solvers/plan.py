@@ -18,6 +18,8 @@ SolverName: TypeAlias = Literal["covariance_eigh", "gram_eigh", "krylov", "full"
 MAX_ORDER = 24_000
 #: Below this many operations, a float32 attempt saves less than its escalation would cost.
 SMALL_JOB = 2e7
+#: No iteration beats a direct method that takes fewer seconds than this.
+BRIEF = 4e-3
 #: Where a search for a share of the variance starts.
 FIRST_GUESS = 16
 
@@ -75,7 +77,7 @@ def iteration(
         size, flops, passes = order**2, rates.float64, 8 * order**2 / rates.bandwidth
     elif job.density is not None:
         size, flops = 2 * job.rows * job.columns * job.density, rates.sparse
-        passes = 24 * size / rates.bandwidth
+        passes = 4 * size / rates.bandwidth
     else:
         size, flops = 2 * job.rows * job.columns, getattr(rates, dtype)
         passes = (6 if dtype == "float32" else 12) * size / rates.bandwidth
@@ -85,11 +87,13 @@ def iteration(
         # Measured on variances that fall as 1/i.
         digits = 1.0 if job.dtype == "float32" else 1.75
         steps = job.steps or 1 + 1.6 * count / block + digits * (2.2 + log2(1 + 2 * count / block))
+        if job.density is not None and job.steps is None:  # Counts have flatter spectra.
+            steps *= 2
         basis = min(capacity, steps * block)
         sweep = order * (basis + 8 * block) * (2 * block / rates.float64 + 8 / rates.bandwidth)
         step = 2 * size * block / flops + passes + sweep + rates.latency
         test = eigh_seconds(rates, int(basis), int(basis))
-        stride = max(1, min(4, round(4 * test / step)))
+        stride = max(1, min(6, round(8 * test / step)))
         schedule = Schedule(block, allowance / step, stride, job.steps)
         return schedule, steps * step + 2 * test
 
@@ -105,6 +109,8 @@ def leading_seconds(job: Job, rates: Rates, order: int) -> float:
     """Estimate the time for the wanted eigenpairs of a matrix, by the quicker method."""
     count = order if job.count is None else job.count
     direct = eigh_seconds(rates, order, count)
+    if direct < BRIEF:
+        return direct
     return min(direct, iteration(job, rates, order, count, direct, None)[1])
 
 
@@ -165,8 +171,8 @@ def plan(job: Job, rates: Rates, free_memory: float, exact_float32: bool = True)
     allowance = steps[0].seconds if fits else inf
     if not fits:
         steps = []
-    if job.solver in ("auto", "krylov") and job.rereadable:
-        named = job.solver == "krylov"
+    named = job.solver == "krylov"
+    if named or (job.solver == "auto" and job.rereadable and allowance > BRIEF):
         # SciPy sums a sparse column in one run, which float32 cannot do accurately.
         products = dtypes if job.density is None else dtypes[-1:]
         iterative = [_krylov(job, rates, dtype, allowance) for dtype in products]

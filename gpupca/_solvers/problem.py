@@ -1,6 +1,7 @@
 """What a fit asks for, and the statistics of the data that every solver starts from."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -27,12 +28,12 @@ class Request:
     #: Anything that `numpy.random.default_rng` takes.
     seed: Any = 0
 
-    @property
+    @cached_property
     def count(self) -> int | None:
         """The number of components, when it is given."""
         return int(self.n_components) if isinstance(self.n_components, Integral) else None
 
-    @property
+    @cached_property
     def fraction(self) -> float | None:
         """The share of the variance to keep, when that is given."""
         given = self.count is None and self.n_components not in (None, "mle")
@@ -128,6 +129,8 @@ def storage_precision(largest: Host, divisor: float, dtype: Precision) -> Precis
 
     `largest` is the leading squared singular value of each model.
     """
+    if dtype == "float64":
+        return dtype
     live = largest[largest > 0]
     fits = (
         (live > 1e-24 * divisor) & (live < 1e38 * divisor) & (live > 1e-60) & (live < 1e76)
@@ -137,9 +140,10 @@ def storage_precision(largest: Host, divisor: float, dtype: Precision) -> Precis
 
 def _check_range(mean: Host, squares: Host, standardize: bool) -> None:
     """Refuse data whose squares underflow float64, which would pass for constant."""
-    faint = squares < 1e-280
-    tiny = faint & (mean != 0) & (np.abs(mean) < 1e-130)
-    if tiny.any() and (standardize or faint.all()):
+    if (squares.min() if standardize else squares.max()) > 1e-280:
+        return
+    tiny = (squares <= 1e-280) & (mean != 0) & (np.abs(mean) < 1e-130)
+    if tiny.any():
         raise ValueError(
             f"Column {tiny.argmax()} of X has values near {mean[tiny.argmax()]:.0e}, too small to "
             "square in float64 (the limit is 1e-140). Multiply X by a constant first."

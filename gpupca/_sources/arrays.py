@@ -8,8 +8,11 @@ from sklearn.utils import check_array
 from .._backends import interchange
 from .._backends.portable import Backend
 from .._core.arrays import Array
-from . import checks
-from .source import Source
+from . import checks, outputs
+from .source import Prepare, Source
+
+#: Up to this many values, cutting an array into blocks would take longer than the arithmetic.
+FEW_VALUES = 1 << 16
 
 
 def real_array(data: Any) -> Array:
@@ -68,3 +71,14 @@ class ArraySource(Source):
                 self._views[backend] = backend.view(array)
             array = self._views[backend]
         return array[:, span] if axis else array[span, :]
+
+    def map(
+        self, backend: Backend, prepare: Prepare, tail: tuple[int, ...], out: Any = None
+    ) -> Any:
+        array = self.array
+        few = type(array) is np.ndarray and len(array) * max(self.columns, *tail, 1) <= FEW_VALUES
+        if not (few and out is None and backend.xp is np):
+            return super().map(backend, prepare, tail, out)
+        function = prepare(backend, self.dtype, array.size)
+        result = outputs.checked(backend, function, array, self.dtype, self.first_row)
+        return np.ascontiguousarray(result)

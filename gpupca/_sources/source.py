@@ -1,7 +1,7 @@
 """The base of all sources: folding a function over blocks, and mapping one over rows."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -9,13 +9,13 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from .._backends import interchange, memory
+from .._backends import interchange
 from .._backends.choice import choose_backend
 from .._backends.portable import Backend, Read, spans
 from .._backends.summary import NonFiniteError, take_rows
 from .._core.arrays import Array, Host, Precision, is_sparse
 from .._core.projection import RowFunction
-from . import checks
+from . import checks, outputs
 from .progress import Progress
 
 T = TypeVar("T")
@@ -104,6 +104,9 @@ class Source:
     def count_rows(self) -> None:
         """Set `rows` if it is unknown and can be found without using the data up."""
 
+    def expect_iteration(self) -> None:
+        """Prepare for many float64 passes over the same blocks."""
+
     def weigh(self, sample_weight: Any) -> None:
         self.count_rows()
         self.weights = checks.checked_weights(sample_weight, self.rows)
@@ -164,70 +167,39 @@ class Source:
 
         Returns `out`, or else an array in the input's library.
         """
-        xp, width = backend.xp, tail[0] if tail else 1
-        # A later block of a stream may be wider than the first.
+        width, whole = tail[0] if tail else 1, None
+        # A later block of a stream may be more precise than the first.
         product = backend.product_precision(self.dtype if self.rereadable else "float64")
         function = prepare(backend, product, self.stored())
-        whole = None
         if out is None and self.rows is not None:
-            _check_room(backend, self.rows * width * (4 if self.dtype == "float32" else 8))
+            outputs.check_room(backend, self.rows * width * np.dtype(self.dtype).itemsize)
             if backend.xp is np or not isinstance(self.example, np.ndarray):
                 whole = backend.empty((self.rows, *tail), self.dtype)
+            else:
+                out = np.empty((self.rows, *tail), self.dtype)
         # Sparse rows cost little each, unless the result needs them dense.
         touched = self.columns * (self.density if self.density is not None and tail else 1)
 
         def apply(span: slice, block: Array) -> Array:
-            length = block.shape[0]
+            length, start = block.shape[0], 0 if whole is None else span.start
             target = backend.empty((length, *tail), self.dtype) if whole is None else whole
-            start, total = 0 if whole is None else span.start, 0
             for part in backend.chunks(length, int(max(touched, width)), least=256):
                 rows = block if part.stop - part.start == length else block[part, :]
-                result = function(rows)
-                if product != self.dtype:
-                    result = backend.asarray(result, self.dtype)
+                first_row = self.first_row + span.start + part.start
+                result = outputs.checked(backend, function, rows, self.dtype, first_row)
                 target[start + part.start : start + part.stop, ...] = result
-                # NaN survives a product, so the narrower side tells. Times 0, sums cannot overflow.
-                witness = result if 0 < width <= self.columns or is_sparse(rows) else rows
-                total = total + xp.sum(backend.asarray(witness, self.dtype) * 0)
-            if total != 0:
-                checks.refuse_non_finite(block, self.first_row + span.start, None)
-                raise checks.overflow()
-            return None if whole is not None else target
+            return target
 
         job = Pass(work=2 * (width if tail else self.columns // 4), dense=not tail)
-        results = self._run(backend, apply, job, width)
-        if whole is not None:
-            for _ in results:
-                pass
-            return interchange.like(whole, self.example)
-        return self._collect(backend, results, tail, out)
-
-    def _collect(
-        self,
-        backend: Backend,
-        results: Iterator[tuple[slice, Array]],
-        tail: tuple[int, ...],
-        out: Any,
-    ) -> Any:
-        """Gather the blocks' results off the device, in a store, or from a stream."""
-        if out is None and self.rows is None:
-            parts = [interchange.like(part, self.example) for _, part in results]
-            return interchange.concatenate(parts)
-        if out is None:
-            out = np.empty((self.rows or 0, *tail), self.dtype)
-        for span, part in results:
-            if span.stop > out.shape[0]:
-                raise ValueError(f"out has {out.shape[0]} rows, and X has more. Pass a longer one.")
-            out[span.start : span.stop, ...] = interchange.like(part, out)
-        if self.rows != out.shape[0]:
-            raise ValueError(
-                f"out has {out.shape[0]} rows, and X filled only the first {self.rows}."
-            )
-        return out
+        with closing(self._run(backend, apply, job, width)) as results:
+            if out is not None:
+                return outputs.fill(out, results)
+            parts = [interchange.like(part, self.example) for _, part in results if whole is None]
+        return interchange.concatenate(parts) if parts else interchange.like(whole, self.example)
 
     def _run(
         self, backend: Backend, function: Callable[[slice, Array], T], job: Pass, width: int = 0
-    ) -> Iterator[tuple[slice, T]]:
+    ) -> Generator[tuple[slice, T], None, None]:
         """Yield the function's result for each block. `width` is that of its output rows."""
         length, across = self.length(job.axis), self.length(1 - job.axis) or 1
         stored = max(across * (1 if self.density is None else 3 * self.density), width, 1)
@@ -265,11 +237,3 @@ def merge_present(merge: Callable[[T, T], T], first: T | None, second: T | None)
 def _require_finite(backend: Backend, block: Array, weights: Host | None, columns: slice) -> None:
     if not backend.xp.all(backend.xp.isfinite(block.data if is_sparse(block) else block)):
         raise NonFiniteError
-
-
-def _check_room(backend: Backend, size: int) -> None:
-    if size > memory.NEGLIGIBLE and size > (
-        free := max(backend.free_memory(), memory.host_memory())
-    ):
-        remedy = "Pass fewer rows, or give transform a memory map, h5py or Zarr array as out=."
-        raise memory.too_large("The output", size, free, remedy)

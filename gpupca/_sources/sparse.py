@@ -8,6 +8,9 @@ from .._core.arrays import Array
 from . import checks
 from .source import Source
 
+#: Cutting a block costs half as much as multiplying by it, so an iteration keeps this many values.
+KEPT_VALUES = 20_000_000
+
 
 class SparseSource(Source):
     """CSR is read in place by rows, and CSC by columns. Anything else is converted once."""
@@ -25,6 +28,11 @@ class SparseSource(Source):
         if not interchange.on_host(self.matrix):
             self.example = self.matrix.data
         self._by_axis: dict[int, Any] = {}
+        self._kept: dict[tuple[int, int, int], Array] = {}
+        self._room = 0
+
+    def expect_iteration(self) -> None:
+        self._room = KEPT_VALUES
 
     def reads(self, backend: Backend, size: int, axis: int) -> Any:
         self._compressed(axis)  # Here, so that workers do not each convert it.
@@ -39,17 +47,24 @@ class SparseSource(Source):
         return self._by_axis[axis]
 
     def read(self, backend: Backend, span: slice, axis: int) -> Array:
+        key = axis, span.start, span.stop
+        if key in self._kept:
+            return self._kept[key]
         matrix, starts = self._compressed(axis)
         first, last, length = (
             int(starts[span.start]),
             int(starts[span.stop]),
             span.stop - span.start,
         )
+        keep = last - first < self._room
         parts = (
-            matrix.data[first:last].astype(self.dtype),
+            matrix.data[first:last].astype("float64" if keep else self.dtype),
             matrix.indices[first:last].copy(),
             matrix.indptr[span.start : span.stop + 1] - first,
         )
         block = type(matrix)(parts, shape=(self.rows, length) if axis else (length, self.columns))
         block.sum_duplicates()
-        return block.tocsr()
+        block = block.tocsr()
+        if keep:
+            self._kept[key], self._room = block, self._room - (last - first)
+        return block
