@@ -1,0 +1,70 @@
+"""Benchmark data, and a float64 reference to measure errors against."""
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse
+import scipy.sparse.linalg
+
+
+def factors(rows, columns, dtype="float32", *, decay=0.5, noise=0.3, rank=256, seed=0, out=None):
+    """Random orthogonal factors with deviations 10 / i**decay, plus noise and means near ±3."""
+    rng = np.random.default_rng(seed)
+    rank = min(rank, columns)
+    axes = np.linalg.qr(rng.standard_normal((columns, rank)))[0].T
+    axes = (axes * (10 / np.arange(1, rank + 1) ** decay)[:, None]).astype(dtype)
+    mean = (3 * rng.standard_normal(columns)).astype(dtype)
+    X = np.empty((rows, columns), dtype) if out is None else out
+    for part in _parts(rows, columns):
+        count = part.stop - part.start
+        block = rng.standard_normal((count, rank), dtype) @ axes + mean
+        X[part] = block + noise * rng.standard_normal((count, columns), dtype)
+    return X
+
+
+def log_counts(rows, columns, density, dtype="float32", clusters=24, seed=0):
+    """Sparse log(1 + count), as for single cells: each cluster raises or lowers some genes."""
+    rng = np.random.default_rng(seed)
+    changed = rng.random((clusters, columns)) < 0.1
+    rates = rng.lognormal(0, 1, columns) * np.exp(changed * rng.normal(0, 1.2, changed.shape))
+    level = 1.0
+    for _ in range(30):
+        level *= density / np.mean(-np.expm1(-level * rates))
+    blocks = []
+    for part in _parts(rows, columns):
+        counts = rng.poisson(level * rates[rng.integers(clusters, size=part.stop - part.start)])
+        blocks.append(scipy.sparse.csr_array(counts).astype(dtype).log1p())
+    return scipy.sparse.vstack(blocks, format="csr")
+
+
+def _parts(rows, columns):
+    size = max(2**22 // columns, 1)
+    return [slice(start, min(start + size, rows)) for start in range(0, rows, size)]
+
+
+def reference_variances(X, count):
+    """The leading variances in float64. These spectra are mild, so squaring costs no digit shown."""
+    rows, columns = X.shape
+    if scipy.sparse.issparse(X):
+        X = X.astype(float)
+        mean = X.mean(axis=0)
+        product = lambda v: X.T @ (X @ v) - rows * mean * (mean @ v)  # noqa: E731
+        operator = scipy.sparse.linalg.LinearOperator((columns, columns), product, dtype=float)
+        values = scipy.sparse.linalg.eigsh(operator, count, return_eigenvectors=False)
+    else:
+        mean, order = X.mean(axis=0, dtype=float), min(rows, columns)
+        if rows >= columns:
+            blocks = (X[part] - mean for part in _parts(rows, columns // 4 + 1))
+        else:
+            blocks = ((X[:, part] - mean[part]).T for part in _parts(columns, rows // 4 + 1))
+        matrix = sum(block.T @ block for block in blocks)
+        if order > 2500 and count < order // 20:
+            values = scipy.sparse.linalg.eigsh(matrix, count, return_eigenvectors=False)
+        else:
+            values = scipy.linalg.eigvalsh(matrix)
+    return np.sort(values)[::-1][:count] / (rows - 1)
+
+
+def variance_error(found, right):
+    """The worst relative error of the returned variances."""
+    found = np.asarray(found, float)
+    return float(np.abs(found / right[..., : found.shape[-1]] - 1).max())

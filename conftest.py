@@ -1,0 +1,48 @@
+"""Options and the CuPy stand-in, shared by the tests and the benchmarks."""
+
+import importlib.util
+import os
+import shutil
+
+import pytest
+
+os.environ["MPLBACKEND"] = "Agg"
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-cuda", action="store_true", help="fail unless a GPU is usable")
+
+
+def pytest_configure(config):
+    from gpupca._backends import cuda
+
+    obstacle = cuda.obstacle()
+    if obstacle is not None and config.getoption("--require-cuda"):
+        raise pytest.UsageError(f"--require-cuda: {obstacle} {cuda.INSTALL}")
+    config.cuda = "gpu" if obstacle is None else None
+    if obstacle is not None and importlib.util.find_spec("cupy") and shutil.which("g++"):
+        from tests import standin
+
+        standin.install()
+        config.cuda = "stand-in"
+
+
+def pytest_report_header(config):
+    return f"CUDA back end: {config.cuda or 'not tested (needs CuPy, and a GPU or g++)'}"
+
+
+@pytest.fixture
+def cupy(request):
+    """CuPy with a usable GPU: a real one, or else two of the stand-in's."""
+    from gpupca._backends import cuda
+    from tests import standin
+    from tests.optional import lacking
+
+    if request.config.cuda is None:
+        lacking("needs CuPy, and a GPU or g++")
+    standin.machine.reset(devices=2)
+    cuda._probe.cache_clear()
+    yield importlib.import_module("cupy")
+    standin.machine.reset(devices=0)
+    cuda._probe.cache_clear()

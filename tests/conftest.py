@@ -1,0 +1,120 @@
+"""One fixture runs a test on every back end."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+import gpupca
+from gpupca._backends import cuda
+from gpupca._backends.cpu import CpuBackend
+from gpupca._backends.interchange import to_host
+from gpupca._solvers import plan
+from gpupca._sources import source
+
+from . import standin
+from .optional import need
+
+
+@dataclass
+class Place:
+    """Where a test's data lives, and the device that it asks for."""
+
+    name: str
+    device: str
+    put: Callable
+
+    def pca(self, *args, **kwargs):
+        return gpupca.PCA(*args, device=self.device, **kwargs)
+
+    def fit(self, X, *args, sample_weight=None, **kwargs):
+        return self.pca(*args, **kwargs).fit(self.put(X), sample_weight=sample_weight)
+
+    def call(self, method, X):
+        return to_host(method(self.put(X)))
+
+
+def read_only(X):
+    if isinstance(X, np.ndarray):
+        X = X.view()
+        X.flags.writeable = False
+    return X
+
+
+def shrink(monkeypatch, size=1 << 12):
+    """Make small data take the paths of large data: blocks, threads and float32 products."""
+    monkeypatch.setattr(plan, "SMALL_JOB", 0)
+    monkeypatch.setattr(source, "THREADED_WORK", 0)
+    monkeypatch.setattr(CpuBackend, "merge_rows", 1)
+    cut = lambda self, resident: size  # noqa: E731
+    monkeypatch.setattr(CpuBackend, "block_size", cut)
+    return cut
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    shrink(monkeypatch)
+
+
+def place(name, request, monkeypatch):
+    if name == "cpu":
+        return Place(name, "cpu", read_only)
+    cut = shrink(monkeypatch, 1 << 16)
+    if name == "cpu-blocks":
+        monkeypatch.setattr(CpuBackend, "chunk_bytes", 1 << 14)
+        return Place(name, "cpu", read_only)
+    if name == "portable":
+        xp = need("array_api_strict")
+        return Place(name, "auto", lambda X: xp.asarray(X, device=xp.Device("device1")))
+    cupy = request.getfixturevalue("cupy")
+    if name == "cuda":
+
+        def put(X):
+            if not hasattr(X, "tocsr"):
+                return cupy.asarray(X)
+            X = X if X.dtype.kind == "f" else X.astype(float)
+            return getattr(need("cupyx.scipy.sparse"), f"{X.format}_matrix")(X)
+
+        return Place(name, "auto", put)
+    monkeypatch.setattr(type(cuda.open_backend(None)), "block_size", cut)
+    return Place(name, "cuda", read_only)
+
+
+@pytest.fixture(params=["cpu", "cpu-blocks", "portable", "cuda", "cuda-from-host"])
+def backend(request, monkeypatch):
+    return place(request.param, request, monkeypatch)
+
+
+@pytest.fixture(params=["cpu", "cpu-blocks", "cuda", "cuda-from-host"])
+def sparse_backend(request, monkeypatch):
+    return place(request.param, request, monkeypatch)
+
+
+@pytest.fixture(params=["cpu-blocks", "cuda-from-host"])
+def host_backend(request, monkeypatch):
+    return place(request.param, request, monkeypatch)
+
+
+@pytest.fixture(params=["covariance_eigh", "gram_eigh", "krylov", "full"])
+def solver(request):
+    return request.param
+
+
+@pytest.fixture
+def machine(request, cupy):
+    """The stand-in's switches and counters."""
+    if request.config.cuda != "stand-in":
+        pytest.skip("counts calls on the stand-in")
+    return standin.machine
+
+
+@pytest.fixture
+def real_gpu(request, cupy):
+    if request.config.cuda != "gpu":
+        pytest.skip("needs a real GPU")
+
+
+@pytest.fixture
+def no_gpu(monkeypatch):
+    monkeypatch.setattr(cuda, "obstacle", lambda: "CuPy is not installed.")

@@ -1,0 +1,144 @@
+"""Device arrays: NumPy's arithmetic behind CuPy's restrictions."""
+
+import contextlib
+import inspect
+import operator
+from types import SimpleNamespace
+
+import numpy as np
+
+from .runtime import COMPUTE, Device, current_device, machine
+
+REAL = {}
+_READS_BACK = {"nonzero", "flatnonzero", "eigh", "svd", "qr"}
+
+
+def wrap(value):
+    if isinstance(value, np.ndarray | np.generic):
+        return ndarray(np.asarray(value), current_device())
+    if isinstance(value, tuple | list):
+        return tuple(wrap(part) for part in value)
+    return value
+
+
+def unwrap(value):
+    if isinstance(value, ndarray):
+        assert value.device.id == current_device(), "an array of another device"
+        COMPUTE.synchronize()
+        return value.values
+    if isinstance(value, np.ndarray):
+        raise TypeError("Unsupported type <class 'numpy.ndarray'>")
+    if isinstance(value, tuple | list):
+        return type(value)(unwrap(part) for part in value)
+    return value
+
+
+def on_device(function, real=None):
+    signature = None
+    if inspect.isfunction(real):
+        with contextlib.suppress(ValueError):
+            signature = inspect.signature(real)
+
+    def call(*args, **kwargs):
+        if signature is not None:
+            signature.bind(*args, **kwargs)
+        machine.syncs += function.__name__ in _READS_BACK
+        machine.launches += 1
+        with np.errstate(all="ignore"):
+            return wrap(function(*unwrap(args), **{k: unwrap(v) for k, v in kwargs.items()}))
+
+    call.__name__ = function.__name__
+    return call
+
+
+class ndarray:
+    __array_ufunc__ = None
+    __hash__ = None
+
+    def __init__(self, values, device):
+        assert values.dtype.isnative, "CuPy holds native byte order only"
+        assert values.dtype.char in "?bhilqBHILQefdFD", f"Unsupported dtype {values.dtype}"
+        self.values, self.device = values, Device(device)
+
+    def __getattr__(self, name):
+        if name.startswith("_") or not hasattr(REAL["ndarray"], name):
+            raise AttributeError(name)
+        member = getattr(self.values, name)
+        if name in ("T", "mT"):
+            return ndarray(member, self.device)
+        if callable(member):
+            return lambda *args, **kwargs: on_device(getattr(np.ndarray, name))(
+                self, *args, **kwargs
+            )
+        return member
+
+    @property
+    def data(self):
+        return SimpleNamespace(ptr=self.values.ctypes.data)
+
+    def __getitem__(self, index):
+        view = np.asarray(self.values[unwrap(index)])
+        return (
+            ndarray(view, self.device)
+            if view.base is not None
+            else wrap(unwrap(self)[unwrap(index)])
+        )
+
+    def __setitem__(self, index, value):
+        unwrap(self)[unwrap(index)] = unwrap(value)
+
+    def __len__(self):
+        return len(self.values)
+
+    def __iter__(self):
+        return (self[index] for index in range(len(self)))
+
+    def __array__(self, *args, **kwargs):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed. Please use `.get()`.")
+
+    def __dlpack_device__(self):
+        return 2, self.device.id
+
+    def get(self):
+        machine.syncs += 1
+        COMPUTE.synchronize()
+        return self.values.copy()
+
+    def set(self, host, stream):
+        assert (host.shape, host.dtype) == (self.shape, self.dtype)
+        assert host.flags["C" if self.flags.c_contiguous else "F"], "set would copy on the host"
+        assert any(np.may_share_memory(host, memory) for memory in machine.pinned), "not pinned"
+        machine.uploaded += host.nbytes
+        stream.queue.append(lambda: np.copyto(self.values, host))
+
+
+for _kind in (bool, int, float):
+    setattr(ndarray, f"__{_kind.__name__}__", lambda self, kind=_kind: kind(self.get()))
+for _name in ["lt", "le", "gt", "ge", "eq", "ne", "neg", "abs", "invert"]:
+    setattr(ndarray, f"__{_name}__", on_device(getattr(operator, f"__{_name}__")))
+for _name in ["add", "sub", "mul", "truediv", "pow", "matmul", "and", "or"]:
+    for _form in ("", "r", "i"):
+        _special = f"__{_form}{_name}__"
+        setattr(ndarray, _special, on_device(getattr(np.ndarray, _special)))
+
+
+def array(source, dtype=None, copy=True, order="K"):
+    if isinstance(source, ndarray):
+        COMPUTE.synchronize()
+        if source.device.id == current_device():
+            values = np.array(source.values, dtype, copy=copy or None, order=order)
+            return source if values is source.values else wrap(values)
+        assert source.flags.c_contiguous or source.flags.f_contiguous, "strided peer copy"
+        return wrap(np.array(source.values, dtype, order=order))
+    values = np.array(source, dtype, order=order)
+    machine.uploaded += values.nbytes
+    return wrap(values)
+
+
+def asarray(source, dtype=None, order="K"):
+    return array(source, dtype, copy=False, order=order)
+
+
+def empty(shape, dtype=float, order="C"):
+    dtype = np.dtype(dtype)
+    return wrap(np.full(shape, np.nan if dtype.kind == "f" else 113, dtype, order))
