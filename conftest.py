@@ -7,6 +7,9 @@ import shutil
 import pytest
 
 os.environ["MPLBACKEND"] = "Agg"
+# Idle BLAS threads should sleep at once, rather than spin while another test process needs the core.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OPENBLAS_THREAD_TIMEOUT"] = "4"
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 

@@ -42,7 +42,7 @@ def _parts(rows, columns):
 
 
 def reference_variances(X, count):
-    """The leading variances in float64. These spectra are mild, so squaring costs no digit shown."""
+    """The leading variances in float64. On these mild spectra, squaring costs nothing."""
     rows, columns = X.shape
     if scipy.sparse.issparse(X):
         X = X.astype(float)

@@ -342,7 +342,7 @@ def _shorten(name: str) -> str:
 
 
 def _host(array: Any) -> Host:
-    return np.asarray(to_host(array.compute() if is_dask_array(array) else array))
+    return np.asarray(to_host(array))
 
 
 def _panel(ax: Axes | None, size: tuple[float, float] | None = None) -> Axes:

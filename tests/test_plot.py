@@ -168,10 +168,7 @@ CONTAINERS = {
 
 @pytest.mark.parametrize("output", ["default", "pandas"])
 @pytest.mark.parametrize("container", CONTAINERS)
-def test_scores_takes_every_container(container, output, model, request):
-    if (container, output) == ("dask", "pandas"):
-        reason = "transform cannot put Dask scores in a frame"
-        request.applymarker(pytest.mark.xfail(raises=AttributeError, reason=reason))
+def test_scores_takes_every_container(container, output, model):
     rows, color = CONTAINERS[container](X), CONTAINERS[container](CLASSES)
     ax = plot.scores(PCA().set_output(transform=output).fit(rows), rows, color)
     assert_allclose(drawn(ax, model.transform(X)[:, :2]), [legend(ax)[str(c)] for c in CLASSES])

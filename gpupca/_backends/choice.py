@@ -58,10 +58,11 @@ def choose_backend(
         kind == "auto" and (home is not None or (pays() and not multiprocessing.parent_process()))
     )
     if wanted:
-        obstacle = cuda.obstacle()
+        index = home if index is None else index
+        obstacle = cuda.obstacle(index)
         if obstacle is None:
-            return cuda.open_backend(home if index is None else index)
-        if home is not None and index in (None, home) and interchange.runs_portably(example):
+            return cuda.open_backend(index)
+        if home is not None and index == home and interchange.runs_portably(example):
             return Backend(example)
         if kind == "cuda" and warn:
             warn_of_fallback(device, obstacle)

@@ -11,14 +11,12 @@ import scipy.linalg
 
 from .._core.arrays import Array, Host, Precision, is_sparse
 from . import interchange, threads
-from .portable import Backend, Rates, Read, cpu_rates, spans
+from .portable import RUN, Backend, Rates, Read, cpu_rates, spans
 
 T = TypeVar("T")
 
 #: NumPy broadcasts along a row shorter than this through a buffer, at half the speed.
 LONG_ROW = 1 << 14
-#: BLAS and NumPy sum a column in one run. Over more rows than this, float32 picks up a bias.
-RUN = 256
 
 
 class CpuBackend(Backend):
@@ -75,7 +73,8 @@ class CpuBackend(Backend):
         resident: bool = False,
         keep: int | None = None,
     ) -> Generator[T, None, None]:
-        if not parallel or self.workers == 1:
+        # Blocks on a GPU must be fetched on the caller's own stream.
+        if not parallel or resident or self.workers == 1:
             yield from super().run(function, reads, parallel=False)
             return
 

@@ -1,6 +1,7 @@
 """Moving arrays between libraries. Only this module knows PyTorch's and JAX's particulars."""
 
 import dataclasses
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal
 
 import numpy as np
@@ -60,6 +61,13 @@ def _location(array: Array) -> tuple[int, int]:
     return int(kind), int(index)
 
 
+def at_home(array: Array) -> AbstractContextManager[Any]:
+    """Return a context in which the array's GPU is the current one, as CuPy's kernels require."""
+    values: Array = getattr(array, "data", None) if is_sparse(array) else array
+    context: AbstractContextManager[Any] = values.device if is_cupy_array(values) else nullcontext()
+    return context
+
+
 def on_host(array: Array) -> bool:
     """Tell whether the array is in main memory."""
     return _location(array)[0] in _DLPACK_HOST
@@ -108,7 +116,9 @@ def to_host(array: Array) -> Any:
         return array
     if is_sparse(array):
         return array if on_host(array) else array.get()
-    if not is_foreign(array) or is_dask_array(array):
+    if is_dask_array(array):
+        return to_host(array.compute())
+    if not is_foreign(array):
         return np.asarray(array)
     if is_cupy_array(array):
         return array.get()
@@ -149,16 +159,30 @@ def copy(block: Array) -> Array:
     """Return a block that later writes to the original cannot change."""
     if is_torch_array(block):
         return block.clone()
-    if is_foreign(block):
-        return array_namespace(block).asarray(block, copy=True)
-    return block.copy() if is_sparse(block) else np.array(block)
+    with at_home(block):
+        if is_foreign(block):
+            return array_namespace(block).asarray(block, copy=True)
+        return block.copy() if is_sparse(block) else np.array(block)
 
 
 def concatenate(blocks: list[Array], axis: int = 0) -> Array:
     """Join dense blocks of one library."""
     if len(blocks) == 1:
         return blocks[0]
-    return array_namespace(*blocks).concat(blocks, axis=axis)
+    if isinstance(blocks[0], np.ndarray):
+        return np.concatenate(blocks, axis)
+    with at_home(blocks[0]):
+        return array_namespace(*blocks).concat(blocks, axis=axis)
+
+
+def assign(out: Any, rows: slice, values: Array) -> None:
+    """Write values of any library and device into these rows of an array or a store."""
+    to_numpy = is_cupy_array(values) and isinstance(out, np.ndarray) and out.dtype == values.dtype
+    if to_numpy and out.flags.c_contiguous:
+        values.get(out=out[rows])
+        return
+    with at_home(out):
+        out[rows, ...] = like(values, out)
 
 
 def overlap(first: Array, second: Array) -> bool:

@@ -17,6 +17,8 @@ from .memory import host_memory
 T = TypeVar("T")
 #: Which rows or columns a block holds, and how to read it.
 Read: TypeAlias = tuple[slice, Callable[[], Array]]
+#: Rows that are summed in one run. Over more, float32 picks up a bias.
+RUN = 256
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,8 @@ class Backend:
     reserved = 0.0
     #: An unknown library may run float32 products in TF32 or bfloat16 (PyTorch's autocast).
     exact_float32 = False
+    #: The worst rounding of a float32 scatter, as a multiple of BLAS's.
+    scatter_rounding = 1
 
     def __init__(self, example: Array, *, differentiable: bool = False) -> None:
         self.xp: Any = array_namespace(example)
@@ -134,8 +138,8 @@ class Backend:
         """Return a block on the device, in its own dtype."""
         return self.asarray(block)
 
-    def block_size(self, resident: bool) -> int:
-        """Return the bytes in a block, given whether the data is on a GPU already."""
+    def block_size(self, resident: bool, line: float) -> float:
+        """Return the bytes in a block, given whether it is on a GPU already and one row's bytes."""
         return self.block_bytes
 
     def run(
@@ -160,6 +164,10 @@ class Backend:
         return spans(length, max(least, self.chunk_bytes // (8 * max(width, 1))))
 
     # Arithmetic
+
+    def densify(self, block: Array) -> Array:
+        """Return a dense block as it is, and a sparse one with its zeros."""
+        return block.toarray() if is_sparse(block) else block
 
     def subtract(self, rows: Array, shift: Array | None, dtype: Precision) -> Array:
         """Return ``rows - shift`` in `dtype`. The caller must not write to it, or keep it.
@@ -200,12 +208,17 @@ class Backend:
 
     def sums(self, rows: Array, weights: Array | None) -> Array:
         """Return the weighted sum of the rows."""
-        terms = rows if weights is None else rows * weights[:, None]
-        return self.xp.sum(terms, axis=0, dtype=self.xp.float64)
+        xp, terms = self.xp, rows if weights is None else rows * weights[:, None]
+        # In two stages, because one sum down a few long columns leaves most of a GPU idle.
+        whole = rows.shape[0] - rows.shape[0] % RUN
+        runs = xp.reshape(terms[:whole, :], (whole // RUN, RUN, rows.shape[1]))
+        parts = [xp.sum(runs, axis=1, dtype=xp.float64)] if whole else []
+        parts += [self.asarray(terms[whole:, :], "float64")] if whole < rows.shape[0] else []
+        return xp.sum(interchange.concatenate(parts), axis=0)
 
     def squares(self, rows: Array) -> Array:
         """Return the diagonal of `scatter`."""
-        return self.xp.sum(rows * rows, axis=0, dtype=self.xp.float64)
+        return self.sums(rows * rows, None)
 
     def shifted_sums(
         self, block: Array, shift: Array, root_weights: Array | None, dtype: Precision, full: bool
@@ -213,8 +226,7 @@ class Backend:
         """Return the weighted sum and the scatter (or its diagonal) of ``block - shift``."""
         (length, width), sums, scatter = block.shape, None, None
         for span in self.chunks(length, width, min(8 * width, self.product_rows) if full else 1):
-            rows = block[span, :]
-            rows = self.subtract(rows.toarray() if is_sparse(rows) else rows, shift, dtype)
+            rows = self.subtract(self.densify(block[span, :]), shift, dtype)
             root = None if root_weights is None else root_weights[span]
             if root is not None:
                 rows = rows * root[:, None]

@@ -65,7 +65,7 @@ def _rough_mean(backend: Backend, block: Array, weights: Host | None, dtype: Pre
         sample = take_rows(backend, block, picks)
     else:
         sample = block[:: count // size | 1, :]
-    sample = backend.asarray(sample.toarray() if is_sparse(block) else sample, dtype)
+    sample = backend.asarray(backend.densify(sample), dtype)
     return sample[0, :] + xp.sum(sample - sample[0, :], axis=0) / sample.shape[0]
 
 
@@ -90,5 +90,7 @@ def _within_float32(backend: Backend, block: Array, shift: Array, energy: Host) 
     if energy.min() > FLOAT32_RANGE[0]:
         return True
     xp, faint = backend.xp, backend.asarray(np.flatnonzero(energy <= FLOAT32_RANGE[0]))
-    columns = block[:, faint].toarray() if is_sparse(block) else xp.take(block, faint, axis=1)
+    columns = (
+        backend.densify(block[:, faint]) if is_sparse(block) else xp.take(block, faint, axis=1)
+    )
     return bool(xp.all(backend.asarray(columns, "float32") == xp.take(shift, faint)))

@@ -42,7 +42,7 @@ def _restore() -> None:
 
 
 def _after_fork() -> None:
-    global _lock  # noqa: PLW0603
+    global _lock
     _lock = threading.Lock()
     _restore()
 

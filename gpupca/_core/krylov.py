@@ -9,6 +9,11 @@ from .accuracy import Tolerance
 from .arrays import EPS, Array, Device, Host
 from .spectrum import WELL_CONDITIONED, Spectrum, orthonormalize, orthonormalize_once
 
+#: Residuals stall at a few times the products' rounding, so they are driven no lower than this many.
+STALL = 16
+#: An iteration that sets no new record in this many products has stalled for another reason.
+PATIENCE = 500
+
 
 @dataclass(frozen=True)
 class Schedule:
@@ -42,8 +47,8 @@ def leading_pairs(
     """Find `count` leading eigenpairs of a positive semidefinite A, or None if that would not pay.
 
     ``product(rows)`` returns ``rows @ A``, in float64. ``noise(top)`` is its rounding error, given
-    the largest eigenvalue: residuals are not driven below it, and the caller must doubt
-    eigenvalues that it could move. Memory is `Schedule.capacity` vectors.
+    the largest eigenvalue. Where that keeps a pair from the tolerance, the result's `error` shows
+    it. Memory is `Schedule.capacity` vectors.
     """
     xp, width, capacity = device.xp, schedule.block, schedule.capacity(count)
     if order <= capacity + width:  # The basis would span everything anyway.
@@ -78,8 +83,12 @@ def leading_pairs(
         residuals = device.to_host(
             xp.linalg.vector_norm(vectors[:, new] @ (remainder @ block.T), axis=1)
         )
-        allowed = _allowed_residuals(values[:keep], residuals, count, width, order, tolerance)
-        excess = (residuals[:count] / np.maximum(allowed, max(noise(values[0]), 1e-300))).max()
+        # A cluster shows no more members than the block is wide: a gap further down may be false.
+        edge = np.minimum(np.arange(count) + width, keep) - 1
+        gaps = np.maximum(values[:count] - values[edge] - residuals[edge], 0)
+        allowed = _allowed_residuals(values[:count], gaps, width / order, tolerance)
+        residuals, floor = residuals[:count], max(STALL * noise(values[0]), 1e-300)
+        excess = (residuals / np.maximum(allowed, floor)).max()
         if excess <= 1 or step == schedule.steps:
             if schedule.steps is None and _may_hide_ties(values[:count], width, tolerance):
                 wider = replace(schedule, block=count, budget=schedule.budget * width / count)
@@ -90,7 +99,8 @@ def leading_pairs(
                     schedule=wider,
                     rng=rng,
                 )
-            return Spectrum(values[:count], device.matmul(vectors[:count, :], basis[:used, :]))
+            axes = device.matmul(vectors[:count, :], basis[:used, :])
+            return Spectrum(values[:count], axes, np.fmin(residuals, residuals**2 / gaps))
         if not forecast.worth_continuing(step, excess):
             return None
         if full:
@@ -119,22 +129,16 @@ def _next_block(
     return block
 
 
-def _allowed_residuals(
-    values: Host, residuals: Host, count: int, width: int, order: int, tolerance: Tolerance
-) -> Host:
-    """Return the residual at which each wanted pair is within the tolerance.
+def _allowed_residuals(values: Host, gaps: Host, coverage: float, tolerance: Tolerance) -> Host:
+    """Return the residual at which each pair is within the tolerance.
 
     An axis's error is its residual. An eigenvalue's is ``residual**2 / gap``; with no gap, it is
-    the residual magnified by how little of a hidden axis a random block holds.
+    the residual magnified by how little of a hidden axis the block covers.
     """
-    wanted, top = values[:count], values[0]
-    edge = min(count + width, len(values)) - 1
-    gap = np.maximum(wanted - values[edge] - residuals[edge], 0)
-    slack = tolerance.variance(wanted, top) / 4
-    for_value = np.maximum(slack * np.sqrt(width / order), np.sqrt(slack) * np.sqrt(gap))
+    slack = tolerance.variance(values, values[0]) / 4
+    for_value = np.sqrt(slack * np.maximum(slack * coverage, gaps))
     # Most of the share of the largest eigenvalue is left for rounding.
-    for_axis = 0.9 * tolerance.residual(wanted, top / 4)
-    allowed: Host = np.minimum(for_axis, for_value)
+    allowed: Host = np.minimum(0.9 * tolerance.residual(values, values[0] / 4), for_value)
     return allowed
 
 
@@ -154,15 +158,17 @@ class _Forecast:
         self.schedule = schedule
         self.next_test = first + schedule.stride
         self.previous: tuple[int, float] | None = None
+        self.best = (np.inf, 0)
 
     def worth_continuing(self, step: int, excess: float) -> bool:
         previous, self.previous = self.previous, (step, excess)
         self.next_test = step + self.schedule.stride
-        if previous is None:
+        self.best = min(self.best, (excess, step))
+        if previous is None or self.schedule.steps is not None:
             return True
         rate = np.log(previous[1] / excess) / (step - previous[0])
         # Lanczos speeds up as it goes, so half of the straight-line forecast is a fair guess.
         remaining = np.log(excess) / max(rate, 0.05) / 2
         self.next_test = step + int(np.clip(1.5 * remaining + 0.5, 1, self.schedule.stride))
         budget = self.schedule.budget
-        return self.schedule.steps is not None or bool(remaining <= budget and step <= 2 * budget)
+        return bool(remaining <= budget and step <= min(2 * budget, self.best[1] + PATIENCE))

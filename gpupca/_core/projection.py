@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from .accuracy import is_null
-from .arrays import Array, Device, Host, Precision, is_sparse
+from .arrays import Array, Device, Host, Precision
 from .tiles import SMALL_MEAN, Centring, Tile
 
 #: Maps a chunk of rows to its results.
@@ -18,6 +18,13 @@ def whitening(xp: Array, variances: Array, axes: Array, mean: Array, stored: Pre
     """Return the factor that gives each score unit variance, and 0 for a null component."""
     null = is_null(xp, variances, axes, mean, stored)
     return 1 / xp.sqrt(xp.where(null, xp.inf, variances))
+
+
+def unscaled_axes(xp: Array, axes: Array, variances: Array | None, scale: Array | None) -> Array:
+    """Return the matrix from scores, whitened if `variances` is given, to centred rows."""
+    if variances is not None:
+        axes = axes * xp.sqrt(variances)[..., None]
+    return axes if scale is None else axes * scale[..., None, :]
 
 
 @dataclass(frozen=True)
@@ -40,19 +47,15 @@ class Projection:
             matrix = matrix * whitening(np, variances, matrix, self._mean(), stored)[:, None]
         if self.scale is not None:
             matrix = matrix / self.scale
-        # Finding the columns that need no shift costs as much as shifting a small input.
-        explicit = self._large_means() if size > max(16 * matrix.size, 1 << 16) else True
+        # Seeing whether the mean is small costs as much as shifting a small input.
+        explicit = size < max(16 * matrix.size, 1 << 16) or self._mean_is_large()
         centring = Centring.split(self.mean, None, None, dtype, explicit).on(device)
         columns = device.asarray(matrix, dtype).T
         return lambda rows: Tile(device, rows, centring, dtype).times(columns)
 
     def reconstructions(self, device: Device, dtype: Precision, size: int) -> RowFunction:
         """Prepare `inverse_transform`."""
-        matrix = self.axes
-        if self.whiten:
-            matrix = matrix * np.sqrt(self.variances)[:, None]
-        if self.scale is not None:
-            matrix = matrix * self.scale
+        matrix = unscaled_axes(np, self.axes, self.variances if self.whiten else None, self.scale)
         axes, mean = device.asarray(matrix, dtype), device.asarray(self.mean, dtype)
 
         def reconstruct(scores: Array) -> Array:
@@ -90,12 +93,10 @@ class Projection:
     def _mean(self) -> Host:
         return self.mean if self.scale is None else self.mean / self.scale
 
-    def _large_means(self) -> Host:
-        """Mark the columns whose mean must be subtracted before the product."""
+    def _mean_is_large(self) -> bool:
+        """Tell whether the mean must be subtracted before the product."""
         limit = SMALL_MEAN * np.sqrt(self.variances.astype(float))
-        mean = self._mean()
-        small = (np.linalg.norm(self.axes * mean, axis=1) <= limit).all()
-        return np.abs(mean) > (np.inf if small else limit.min())
+        return bool((np.linalg.norm(self.axes * self._mean(), axis=1) > limit).any())
 
     def _invertible_variances(self) -> Host:
         variances: Host = np.maximum(self.variances.astype(float), self.noise)
@@ -125,9 +126,7 @@ class Projection:
         weights = None if score_weights is None else device.asarray(score_weights, dtype)
 
         def distances(rows: Array) -> Array:
-            rows = Tile(
-                device, rows.toarray() if is_sparse(rows) else rows, centring, dtype
-            ).dense()
+            rows = Tile(device, device.densify(rows), centring, dtype).dense()
             scores = rows @ axes.T
             total = 0.0 if weights is None else (scores * scores) @ weights
             if weights is None or count < width:

@@ -22,6 +22,12 @@ class Spectrum:
     values: Host
     #: The kept axes as orthonormal float64 rows, on the solver's device.
     axes: Array
+    #: How far an iteration may have left each value from the true one.
+    error: Host | float = 0.0
+
+    def errors(self, count: int) -> Host | float:
+        """Return `error` for the leading values."""
+        return self.error[:count] if isinstance(self.error, np.ndarray) else self.error
 
 
 def descending_eigh(xp: Array, matrix: Array, count: int) -> tuple[Array, Array]:
@@ -40,7 +46,7 @@ def orient(xp: Array, axes: Array) -> Array:
 
 
 def householder(xp: Array, rows: Array) -> Array:
-    """Orthonormalize rows in order, whatever their rank. Stacks work too."""
+    """Orthonormalize rows in order, whatever their rank."""
     return xp.matrix_transpose(xp.linalg.qr(xp.matrix_transpose(rows))[0])
 
 

@@ -1,7 +1,7 @@
 """A piece of the standardized data, ``Z = sqrt(w) * (X - mean) / scale``, and its products."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -48,6 +48,17 @@ class Centring:
         parts = (self.shift, self.rest, self.inverse_scale)
         return type(self)(*[None if x is None else device.asarray(x[columns]) for x in parts])
 
+    def for_sparse(self, xp: Any, block: Array) -> Self:
+        """Shift only the columns that are mostly stored, so that a CSR block at most doubles.
+
+        In any other column the zeros are as far from the mean as it is large, and nothing cancels.
+        """
+        length, width = block.shape
+        stored = xp.bincount(block.indices, minlength=width) if block.indices.size else 0
+        shift = self.shift * (2 * stored > length)
+        rest = self.shift - shift if self.rest is None else (self.shift - shift) + self.rest
+        return type(self)(shift if shift.any() else None, rest, self.inverse_scale)
+
 
 class Tile:
     """Some rows or columns of Z, dense or sparse, formed only as far as a product needs.
@@ -64,13 +75,15 @@ class Tile:
         root_weights: Array | None = None,
         transposed: bool = False,
     ) -> None:
+        if centring.shift is not None and is_sparse(block):
+            centring = centring.for_sparse(device.xp, block)
         self.device, self.centring, self.dtype = device, centring, dtype
         self.root_weights, self.transposed = root_weights, transposed
         self.block = device.subtract(block, centring.shift, dtype)
 
     def dense(self) -> Array:
         """Return the tile's entries."""
-        rows = self.block.toarray() if is_sparse(self.block) else self.block
+        rows = self.device.densify(self.block)
         if self.centring.rest is not None:
             rows = self.device.subtract(rows, self.centring.rest, self.dtype)
         if self.centring.inverse_scale is not None:

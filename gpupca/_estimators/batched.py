@@ -1,7 +1,9 @@
 """Many small PCAs in one call."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -10,8 +12,8 @@ from sklearn.utils._param_validation import Interval, validate_params
 
 from .._backends import interchange
 from .._backends.choice import choose_backend
-from .._core.arrays import Array, Precision
-from .._core.projection import whitening
+from .._core import stacks
+from .._core.arrays import Array
 from .._solvers.problem import Request
 from .._solvers.stacked import solve_stack, stack_pays
 from .._sources import checks
@@ -40,49 +42,45 @@ class BatchedPCA:
     @property
     def loadings_(self) -> Array:
         """The loadings, of shape (..., n_features, n_components)."""
-        return self.components_.mT * self.explained_variance_[..., None, :] ** 0.5
+        with interchange.at_home(self.components_):
+            return self.components_.mT * self.explained_variance_[..., None, :] ** 0.5
 
     def transform(self, X: Any) -> Array:
         """Project rows of shape (..., m, n_features), each matrix on its own components."""
-        rows, own, dtype = self._operand(X, self.n_features_in_)
-        xp, axes, mean = array_namespace(rows), own(self.components_), own(self.mean_)
-        scale = 1.0 if self.scale_ is None else own(self.scale_)
-        weights = axes if self.scale_ is None else axes / own(self.scale_)[..., None, :]
-        if self.whiten:
-            stored = interchange.precision_of(self.components_)
-            factors = whitening(xp, own(self.explained_variance_), axes, mean / scale, stored)
-            weights = weights * factors[..., None]
-        return _deliver((rows - mean[..., None, :]) @ weights.mT, dtype, X)
+        stored = interchange.precision_of(self.components_)
+        project = partial(stacks.stack_scores, whiten=self.whiten, stored=stored)
+        return self._apply(project, X, self.n_features_in_)
 
     def inverse_transform(self, X: Any) -> Array:
         """Map scores of shape (..., m, n_components) back to rows in the original units."""
-        scores, own, dtype = self._operand(X, self.n_components_)
-        axes = own(self.components_)
-        if self.whiten:
-            axes = axes * own(self.explained_variance_)[..., None] ** 0.5
-        if self.scale_ is not None:
-            axes = axes * own(self.scale_)[..., None, :]
-        return _deliver(scores @ axes + own(self.mean_)[..., None, :], dtype, X)
+        return self._apply(partial(stacks.stack_rows, whiten=self.whiten), X, self.n_components_)
 
-    def _operand(self, X: Any, width: int) -> tuple[Array, Any, Precision]:
-        """Return X in the widest precision, and a function that brings an attribute beside it."""
-        array, leading = real_array(X), tuple(self.components_.shape[:-2])
-        shape, dtype = tuple(array.shape), interchange.precision_of(array)
+    def _apply(self, formula: Callable[..., Array], X: Any, width: int) -> Array:
+        """Evaluate a formula of X and the model, in float64 beside X."""
+        given, leading = real_array(X), tuple(self.components_.shape[:-2])
+        shape = tuple(given.shape)
         if len(shape) < 2 or shape[-1] != width or shape[:-2] not in ((), leading):
             raise ValueError(f"X has shape {shape}. Pass {(*leading, 'm', width)} for any m rows.")
-        if not (interchange.runs_portably(array) or interchange.needs_gradient(array)):
-            array = interchange.to_host(array)
+        in_place = interchange.runs_portably(given) or interchange.needs_gradient(given)
+        array = given if in_place else interchange.to_host(given)
         xp = array_namespace(array)
         wide = xp.float64 if interchange.has_float64(array) else xp.float32
-        array = xp.astype(array, wide, copy=False)
-        if not xp.all(xp.isfinite(array)):
-            checks.refuse_non_finite_stack(array, 0, shape[:-2])
-        return array, lambda x: xp.astype(interchange.like(x, array), wide, copy=False), dtype
 
+        def beside(values: Array | None) -> Array | None:
+            return (
+                None
+                if values is None
+                else xp.astype(interchange.like(values, array), wide, copy=False)
+            )
 
-def _deliver(result: Array, dtype: Precision, X: Any) -> Array:
-    xp = array_namespace(result)
-    return interchange.like(xp.astype(result, xp.float32) if dtype == "float32" else result, X)
+        with interchange.at_home(array):
+            if not xp.all(xp.isfinite(array)):
+                checks.refuse_non_finite_stack(array, 0, shape[:-2])
+            model = (self.mean_, self.scale_, self.components_, self.explained_variance_)
+            result = formula(xp, *map(beside, (array, *model)))
+            if interchange.precision_of(given) == "float32":
+                result = xp.astype(result, xp.float32)
+            return interchange.like(result, given)
 
 
 @validate_params(  # type: ignore[untyped-decorator]

@@ -114,6 +114,7 @@ class IncrementalPCA(Model):
         request.check_shape(source.rows or np.inf, source.columns)
         seen = self._read(source, request, warn=True)
         request.check_shape(seen.moments.count, source.columns)
+        _ = seen.problem  # No later batch will mend what this refuses.
         self._keep(seen, source.names)
         return self
 
@@ -135,7 +136,7 @@ class IncrementalPCA(Model):
         if not first:
             self._check_features(source)
         request.check_shape(np.inf, source.columns)
-        if not first and source.weights is not None and not source.weights.any():
+        if source.weights is not None and not source.weights.any():
             return self
         seen = self._read(source, request, warn=first or self.device_ != "cpu")
         self._add(seen, source.names)

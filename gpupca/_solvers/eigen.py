@@ -54,7 +54,7 @@ def search(
             return None
         values = found.values[: max(count, 1)] * unit
         if not fraction or problem.wanted(values) <= count:
-            return Spectrum(values, found.axes)
+            return Spectrum(values, found.axes, found.error * unit)
         # No later component is larger than the last, so at least this many more are needed.
         more = (fraction * problem.total - values.sum()) / max(values[-1], 1e-30 * unit)
         count, allowance = int(min(2 * (count + more), problem.limit)), allowance - seconds
@@ -76,19 +76,21 @@ def checked_eigh(data: Standardized, matrix: Array, energy: Array) -> Spectrum |
             allowance=direct,
             dtype=None,
         )
-    values, vectors = backend.eigh(matrix, count) if found is None else (found.values, found.axes)
+    found = found or Spectrum(*backend.eigh(matrix, count))
+    values, vectors = found.values, found.axes
 
     checked = min(problem.wanted(values), problem.rank)
+    worst = backend.scatter_rounding if data.dtype == "float32" else 1
 
     def trusted(exposure: Array) -> int:
         error = rounding_error(
             backend, values[:checked], vectors[:checked, :], exposure, data.dtype
         )
-        return tolerance.trusted(values[:checked], error, values[0])
+        return tolerance.trusted(values[:checked], error + found.errors(checked), values[0])
 
     # No column has more near copies than there are columns, so counting them can often be skipped.
-    if trusted(energy * data.order) < checked:
-        good = trusted(energy * multiplicity(backend, matrix, energy))
+    if trusted(energy * (worst * data.order)) < checked:
+        good = trusted(energy * worst * multiplicity(backend, matrix, energy))
         if good < checked:
             if data.dtype == "float32":
                 return None

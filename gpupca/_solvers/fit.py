@@ -77,8 +77,9 @@ def solve(source: Source, backend: Backend, request: Request, job: Job) -> Fit:
 
 def finish(backend: Backend, problem: Problem, spectrum: Spectrum, solver: str) -> Fit:
     """Select components, fix their signs, and derive variances, ratios and noise."""
+    limit = max(problem.limit, problem.request.count or 0)
     # Separate rounds of refinement can leave near ties out of order by rounding.
-    values = np.minimum.accumulate(np.maximum(spectrum.values[: problem.limit], 0))
+    values = np.minimum.accumulate(np.maximum(spectrum.values[:limit], 0))
     values[problem.rank :] = 0
     count = problem.kept(values, spectrum.axes)
     axes = backend.asarray(spectrum.axes[:count, :], problem.dtype)

@@ -12,6 +12,9 @@ from .._core.spectrum import Spectrum, householder
 from .eigen import search
 from .passes import Standardized
 
+#: One round of deflation settles the variances down to this share of its largest.
+ROUND_RANGE = 1e-4
+
 
 def krylov(data: Standardized) -> Spectrum | None:
     """Iterate with ``Z.T @ (Z @ V)``, never forming a square matrix. None means it would not pay.
@@ -45,7 +48,7 @@ def _iterate(data: Standardized) -> Spectrum | None:
     means = backend.to_host((axes * axes) @ backend.asarray(data.means_left_in()))
     error += PRODUCT_ERROR * EPS[data.dtype] * np.sqrt(means) * np.sqrt(np.abs(values))
     # Lanczos mixes the largest component into every vector that it rounds.
-    error += 2 * EPS[data.dtype] * found.values[0]
+    error += 2 * EPS[data.dtype] * found.values[0] + found.errors(checked)
     if approximate or tolerance.trusted(values, error, found.values[0]) == checked:
         return spectrum
     if data.dtype == "float32":
@@ -70,7 +73,7 @@ def _deflating(
 
     def noise(largest: float) -> float:
         share = top / problem.total
-        return float(EPS["float64"] * np.sqrt(share * max(largest, 0)) + 1e-27 * share)
+        return float(EPS["float64"] * np.sqrt(share * max(largest, 0)) + 1e-26 * share)
 
     while len(values) < count:
         found = find(
@@ -81,8 +84,8 @@ def _deflating(
         )
         if found is None:
             return None
-        error = np.full(1, 70 * problem.total * noise(found.values[0] / problem.total))
-        good = max(tolerance.trusted(found.values, error, top), 1)
+        # What an axis far below the round's largest still holds of the rest would spoil them.
+        good = max(int(np.count_nonzero(found.values > ROUND_RANGE * found.values[0])), 1)
         values = np.concatenate([values, found.values[:good]])
         known = householder(xp, xp.concat([known, found.axes[:good, :]]))
     return data.spectrum(values, known)

@@ -91,8 +91,9 @@ class Standardized:
         problem = self.problem
         means = problem.moments.weight * problem.scaled(problem.mean) ** 2 / SMALL_MEAN**2
         typical = problem.total / problem.columns
-        large: Host = means > problem.squares
-        return large & (means.mean() > typical or means.max() > 16 * typical)
+        some = means.mean() > typical or means.max() > 16 * typical
+        large: Host = (means > problem.squares) & some
+        return large
 
     def fold(
         self,
@@ -127,15 +128,15 @@ class Standardized:
     def product(self, rows: Array, *, exact: bool = False) -> Array:
         """Return ``rows @ A.T @ A``, in one pass."""
         columns = self.backend.asarray(rows, self.dtype).T
-        if self.attempt.source.density is not None:  # Or each block's product would reorder it.
-            columns = columns.copy()
+        if self.attempt.source.density is not None and self.backend.xp is np:
+            columns = columns.copy()  # Or SciPy would reorder it for each block.
         total = self.fold(partial(_normal_product, columns), add, width=rows.shape[0], exact=exact)
         return self.backend.asarray(total, "float64").T
 
     def means_left_in(self) -> Host:
         """Return the sum of squares that each column's mean adds to what `product` multiplies."""
         mean = self.problem.scaled(self.problem.mean * ~self._large_means)
-        return self.problem.moments.weight * mean**2
+        return np.square(mean) * self.problem.moments.weight
 
     def spectrum(self, values: Host, vectors: Array) -> Spectrum:
         """Turn eigenpairs of ``A.T @ A`` into those of ``Z.T @ Z``."""
@@ -180,7 +181,7 @@ def _visit_tiles(
         part = block if whole else block[:, span] if job.axis else block[span, :]
         tile = Tile(
             backend,
-            part.toarray() if is_sparse(part) and job.dense else part,
+            backend.densify(part) if job.dense else part,
             centring.on(backend, span) if job.axis else centring,
             dtype,
             root if root is None or job.axis else root[span],

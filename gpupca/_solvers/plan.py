@@ -147,6 +147,8 @@ def _krylov(job: Job, rates: Rates, dtype: Precision, allowance: float) -> Step:
     )
     vectors = min(2 * schedule.capacity(count), 6 * order)
     memory = 8.0 * order * vectors + 32 * count * job.columns * transposed
+    if min(schedule.capacity(count), order) > MAX_ORDER:
+        memory = inf
     return Step("krylov", dtype, transposed, seconds, memory, allowance)
 
 
@@ -167,7 +169,7 @@ def plan(job: Job, rates: Rates, free_memory: float, exact_float32: bool = True)
     else:
         direct = job.solver
     steps = [_direct(job, rates, direct, dtype) for dtype in dtypes]
-    needed, fits = steps[0].memory, steps[0].memory <= free_memory
+    needed, fits = steps[0].memory, steps[0].memory < free_memory
     allowance = steps[0].seconds if fits else inf
     if not fits:
         steps = []
@@ -181,7 +183,7 @@ def plan(job: Job, rates: Rates, free_memory: float, exact_float32: bool = True)
         # A share of the variance may need far more components than the first guess.
         pays = iterative[0].seconds * (10 if job.fraction else 1) < allowance
         needed = min(needed, iterative[0].memory)
-        if (named or pays) and iterative[0].memory <= free_memory:
+        if (named or pays) and iterative[0].memory < free_memory:
             steps = iterative + steps
     if not steps:
         raise refusal(job, needed, free_memory)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._backends.interchange import to_host
+from .._backends.interchange import concatenate, to_host
 from .._backends.portable import Backend
 from .._core import selection
 from .._core.accuracy import is_null
@@ -64,14 +64,15 @@ class Problem:
 
     def __init__(self, request: Request, moments: Moments, dtype: Precision) -> None:
         self.request, self.moments, self.dtype = request, moments, dtype
-        self.anchor, self.offset = to_host(moments.anchor), to_host(moments.offset)
+        vectors = concatenate([moments.anchor, moments.offset, moments.squares])
+        self.anchor, self.offset, squares = to_host(vectors).reshape(3, -1)
         self.divisor = moments.divisor(request.ddof)
         if not self.divisor > 0:
             raise ValueError(
                 f"The weights amount to {moments.effective_count:g} sample(s), too few for a "
                 f"variance with ddof={request.ddof}. Pass more even weights, or ddof=0."
             )
-        mean, squares = self.anchor + self.offset, np.maximum(to_host(moments.squares), 0)
+        mean, squares = self.anchor + self.offset, np.maximum(squares, 0)
         _check_range(mean, squares, request.standardize)
         self.variance = squares / moments.weight
         self.scale = standard_scale(np, self.variance, mean) if request.standardize else None

@@ -29,7 +29,8 @@ def solve_stack(backend: Backend, array: Array, request: Request) -> dict[str, A
     xp, count, dtype = backend.xp, request.count or 0, interchange.precision_of(array)
     *leading, rows, columns = array.shape
     view = backend.view(array)
-    flat = array_namespace(view).reshape(view, (-1, rows, columns))
+    with interchange.at_home(view):
+        flat = array_namespace(view).reshape(view, (-1, rows, columns))
 
     def solve(span: slice, block: Array) -> tuple[Array, ...]:
         stack = backend.asarray(block, "float64")
@@ -45,7 +46,8 @@ def solve_stack(backend: Backend, array: Array, request: Request) -> dict[str, A
     if backend.xp is not CpuBackend.xp:
         size = max(size // 4, 1)
     reads = [(span, partial(flat.__getitem__, (span, ...))) for span in spans(flat.shape[0], size)]
-    parts = backend.run(solve, reads, parallel=len(reads) > 1, resident=True)
+    resident = interchange.gpu_index(array) is not None
+    parts = backend.run(solve, reads, parallel=len(reads) > 1, resident=resident)
     values, axes, mean, scale = (
         interchange.concatenate(list(part)) for part in zip(*parts, strict=True)
     )

@@ -1,8 +1,9 @@
 """Dask arrays: each chunk is folded where it lies, and only the results travel."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from functools import partial, reduce
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -69,12 +70,12 @@ class DaskSource(Source):
                 weights = weights[start : start + length]
             tasks.append(dask.delayed(_call)(shared, chunk, start, weights))
             start += 0 if self.rows is None else length
-        join = dask.delayed(partial(_merge_all, merge))
+        join, leaves = dask.delayed(partial(_merge_all, merge)), tasks
         while len(tasks) > 1:
             tasks = [join(*tasks[i : i + FAN_IN]) for i in range(0, len(tasks), FAN_IN)]
         try:
             with threads.claim():  # Dask's own threads take the place of BLAS's.
-                result: T | None = tasks[0].compute()
+                result, backend.name = self._compute(tasks[0], leaves, array.chunks[job.axis], job)
         except ValueError:
             if job.axis:
                 raise self.blame(backend, job) from None
@@ -82,7 +83,35 @@ class DaskSource(Source):
                 raise
             self.count_rows()  # The message should count rows from the top, not within a chunk.
             return self.fold(backend, function, merge, job)
-        return result
+        return cast("T | None", result)
+
+    def _compute(self, root: Any, leaves: list[Any], lengths: tuple[int, ...], job: Pass) -> Any:
+        """Run the graph, reporting each finished leaf if a progress bar may be shown."""
+        import dask
+
+        if not self.progress.watched():
+            return root.compute()
+        # Asking for the leaves themselves would keep all their results in memory.
+        marks = [dask.delayed(bool)(leaf) for leaf in leaves]
+        sizes, done = {mark.key: size for mark, size in zip(marks, lengths, strict=True)}, 0
+
+        def report(key: Any, *details: Any) -> None:
+            nonlocal done
+            if key in sizes and not np.isnan(sizes[key]):
+                span, done = slice(done, done + sizes[key]), done + sizes[key]
+                self.progress.report(span, self.length(job.axis), job.axis)
+
+        client = getattr(dask.base.get_scheduler(), "__self__", None)
+        if client is None:
+            return dask.compute(root, *marks, callbacks=[(None, None, None, report, None)])[0]
+        from distributed import as_completed
+
+        futures = client.compute([root, *marks])
+        for future in as_completed(futures, loop=client.loop):
+            if future.status == "error":
+                break
+            report(future.key)
+        return futures[0].result()
 
     def map(
         self, backend: Backend, prepare: Prepare, tail: tuple[int, ...], out: Any = None
@@ -90,6 +119,7 @@ class DaskSource(Source):
         if out is not None:
             self.count_rows()
         array = self.array.rechunk({1: -1})
+        prepare = deepcopy(prepare)  # The model may be edited before the result is computed.
         chunk = array._meta.data if is_sparse(array._meta) else array._meta
         meta = np.empty((0,) * (1 + len(tail)), self.dtype)
         result = array.map_blocks(
@@ -103,6 +133,8 @@ class DaskSource(Source):
             return result
         if result.shape != tuple(out.shape):
             raise ValueError(f"out has shape {out.shape}, and the scores have {result.shape}.")
+        if interchange.on_host(out):
+            result = result.map_blocks(interchange.to_host, meta=meta)
         result.store(out)
         return out
 
@@ -111,8 +143,9 @@ def _call(function: Callable[..., T], *arguments: Any) -> T:
     return function(*arguments)
 
 
-def _merge_all(merge: Callable[[T, T], T], *results: T | None) -> T | None:
-    return reduce(partial(merge_present, merge), results)
+def _merge_all(merge: Callable[[T, T], T], *outcomes: tuple[T | None, str]) -> tuple[T | None, str]:
+    results, devices = zip(*outcomes, strict=True)
+    return reduce(partial(merge_present, merge), results), devices[0]
 
 
 def _worker_backend(device: object, source: Source) -> Backend:
@@ -129,7 +162,8 @@ def _fold_chunk(
     chunk: Array,
     start: int,
     weights: Host | None,
-) -> T | None:
+) -> tuple[T | None, str]:
+    """Return a chunk's result, on the host, and the device that it was computed on."""
     source = open_matrix(chunk)
     source.weights, source.first_row = weights, 0 if job.axis else start
 
@@ -140,8 +174,7 @@ def _fold_chunk(
 
     backend = _worker_backend(device, source)
     with backend.active():
-        result: T | None = interchange.download(source.fold(backend, placed, merge, job))
-    return result
+        return interchange.download(source.fold(backend, placed, merge, job)), backend.name
 
 
 def _map_chunk(

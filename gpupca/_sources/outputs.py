@@ -27,13 +27,13 @@ def checked(
     return result
 
 
-def check_room(backend: Backend, size: int) -> None:
-    """Refuse an output of more bytes than either memory has."""
-    if size > memory.NEGLIGIBLE and size > (
-        free := max(backend.free_memory(), memory.host_memory())
-    ):
+def allocate(backend: Backend, shape: tuple[int, ...], dtype: Precision) -> Array:
+    """Return an empty output, or refuse one that the back end's memory cannot hold."""
+    size = math.prod(shape) * (4 if dtype == "float32" else 8)
+    if size > memory.NEGLIGIBLE and size > (free := backend.free_memory()):
         remedy = "Pass fewer rows, or give transform a memory map, h5py or Zarr array as out=."
         raise memory.too_large("The output", size, free, remedy)
+    return backend.empty(shape, dtype)
 
 
 def fill(out: Any, results: Iterable[tuple[slice, Array]]) -> Any:
@@ -43,7 +43,7 @@ def fill(out: Any, results: Iterable[tuple[slice, Array]]) -> Any:
         filled = span.stop
         if filled > length:
             raise ValueError(f"out has {length} rows, and X has more. Pass a longer one.")
-        out[span, ...] = interchange.like(part, out)
+        interchange.assign(out, span, part)
     if filled < length:
         raise ValueError(f"out has {length} rows, and X filled only the first {filled}.")
     return out

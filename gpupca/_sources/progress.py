@@ -23,15 +23,18 @@ class Progress:
         if self._bar is not None:
             self._bar.close()
 
+    def watched(self) -> bool:
+        """Tell whether a bar is wanted: on request, or else on a terminal or in a notebook."""
+        if self._setting != "auto":
+            return bool(self._setting)
+        return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
     def report(self, span: slice, total: int | None, axis: int) -> None:
         """Record that this span of rows or columns is done."""
         self._passes += span.start == 0
-        if not self._setting or monotonic() < self._due:
+        if monotonic() < self._due or not self.watched():
             return
         if self._bar is None:
-            watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-            if self._setting == "auto" and not watched:
-                return
             from tqdm import tqdm
 
             label = f"gpupca pass {self._passes}"

@@ -1,6 +1,7 @@
 """The base of all sources: folding a function over blocks, and mapping one over rows."""
 
 import sys
+from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import numpy as np
 
 from .._backends import interchange
 from .._backends.choice import choose_backend
+from .._backends.cpu import CpuBackend
 from .._backends.portable import Backend, Read, spans
 from .._backends.summary import NonFiniteError, take_rows
 from .._core.arrays import Array, Host, Precision, is_sparse
@@ -167,22 +169,23 @@ class Source:
 
         Returns `out`, or else an array in the input's library.
         """
-        width, whole = tail[0] if tail else 1, None
+        width = tail[0] if tail else 1
         # A later block of a stream may be more precise than the first.
         product = backend.product_precision(self.dtype if self.rereadable else "float64")
         function = prepare(backend, product, self.stored())
+        # Workers write straight into an output on their own device, and never into a store.
+        whole, direct = out, False
         if out is None and self.rows is not None:
-            outputs.check_room(backend, self.rows * width * np.dtype(self.dtype).itemsize)
-            if backend.xp is np or not isinstance(self.example, np.ndarray):
-                whole = backend.empty((self.rows, *tail), self.dtype)
-            else:
-                out = np.empty((self.rows, *tail), self.dtype)
+            direct = backend.name == "cpu" or not interchange.on_host(self.example)
+            whole = outputs.allocate(
+                backend if direct else CpuBackend(), (self.rows, *tail), self.dtype
+            )
         # Sparse rows cost little each, unless the result needs them dense.
         touched = self.columns * (self.density if self.density is not None and tail else 1)
 
         def apply(span: slice, block: Array) -> Array:
-            length, start = block.shape[0], 0 if whole is None else span.start
-            target = backend.empty((length, *tail), self.dtype) if whole is None else whole
+            length, start = block.shape[0], span.start if direct else 0
+            target = whole if direct else backend.empty((length, *tail), self.dtype)
             for part in backend.chunks(length, int(max(touched, width)), least=256):
                 rows = block if part.stop - part.start == length else block[part, :]
                 first_row = self.first_row + span.start + part.start
@@ -192,10 +195,15 @@ class Source:
 
         job = Pass(work=2 * (width if tail else self.columns // 4), dense=not tail)
         with closing(self._run(backend, apply, job, width)) as results:
-            if out is not None:
-                return outputs.fill(out, results)
-            parts = [interchange.like(part, self.example) for _, part in results if whole is None]
-        return interchange.concatenate(parts) if parts else interchange.like(whole, self.example)
+            if whole is None:
+                return interchange.concatenate(
+                    [interchange.like(x, self.example) for _, x in results]
+                )
+            if direct:
+                deque(results, maxlen=0)
+            else:
+                outputs.fill(whole, results)
+        return interchange.like(whole, self.example) if out is None else out
 
     def _run(
         self, backend: Backend, function: Callable[[slice, Array], T], job: Pass, width: int = 0
@@ -206,7 +214,8 @@ class Source:
         work = (across if job.dense else stored) * (job.work + TOUCH) * (length or np.inf)
         resident = interchange.gpu_index(self.example) is not None
         parallel = work > THREADED_WORK or length is None
-        size = int(backend.block_size(resident) / (stored * (4 if self.dtype == "float32" else 8)))
+        line = stored * (4 if self.dtype == "float32" else 8)
+        size = int(backend.block_size(resident, line) / line)
         size = max(size, min(8 * job.result, backend.merge_rows), 1)
         if parallel and (workers := backend.workers) > 1:
             # Every worker needs enough rows to repay its own copy of the result.

@@ -21,7 +21,8 @@ class SparseSource(Source):
             raise checks.not_numbers("Complex data not supported: X is complex")
         # Some libraries sort or sum the entries of a matrix that they are asked to convert.
         compressed = getattr(data, "format", None) in ("csr", "csc")
-        self.matrix = data if compressed else data.copy().tocsr()
+        with interchange.at_home(data):
+            self.matrix = data if compressed else data.copy().tocsr()
         self.rows, self.columns = data.shape
         self.dtype = interchange.precision_of(data)
         self.density = self.matrix.data.size / max(data.shape[0] * data.shape[1], 1)
@@ -42,7 +43,9 @@ class SparseSource(Source):
         if axis not in self._by_axis:
             matrix, wanted = self.matrix, ("csr", "csc")[axis]
             if matrix.format != wanted:
-                matrix = (matrix if interchange.on_host(matrix) else matrix.copy()).asformat(wanted)
+                with interchange.at_home(matrix):
+                    private = matrix if interchange.on_host(matrix) else matrix.copy()
+                    matrix = private.asformat(wanted)
             self._by_axis[axis] = matrix, interchange.to_host(matrix.indptr)
         return self._by_axis[axis]
 
@@ -57,14 +60,17 @@ class SparseSource(Source):
             span.stop - span.start,
         )
         keep = last - first < self._room
-        parts = (
-            matrix.data[first:last].astype("float64" if keep else self.dtype),
-            matrix.indices[first:last].copy(),
-            matrix.indptr[span.start : span.stop + 1] - first,
-        )
-        block = type(matrix)(parts, shape=(self.rows, length) if axis else (length, self.columns))
-        block.sum_duplicates()
-        block = block.tocsr()
+        with interchange.at_home(matrix):
+            parts = (
+                matrix.data[first:last].astype("float64" if keep else self.dtype),
+                matrix.indices[first:last].copy(),
+                matrix.indptr[span.start : span.stop + 1] - first,
+            )
+            block = type(matrix)(
+                parts, shape=(self.rows, length) if axis else (length, self.columns)
+            )
+            block.sum_duplicates()
+            block = block.tocsr()
         if keep:
             self._kept[key], self._room = block, self._room - (last - first)
         return block

@@ -89,6 +89,7 @@ def install():
         empty_pinned=runtime.empty_pinned,
         scipy=_module("cupyx.scipy", cupyx.scipy, sparse=matrices),
     )
+    _module("cupyx.cusparse", sparseToDense=sparse.sparse_to_dense)
     cublas = _module(
         "cupy_backends.cuda.libs.cublas",
         CUBLAS_OP_N=0,

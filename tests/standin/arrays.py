@@ -96,13 +96,19 @@ class ndarray:
     def __array__(self, *args, **kwargs):
         raise TypeError("Implicit conversion to a NumPy array is not allowed. Please use `.get()`.")
 
+    def __array_function__(self, function, types, args, kwargs):
+        return on_device(function)(*args, **kwargs)
+
     def __dlpack_device__(self):
         return 2, self.device.id
 
-    def get(self):
+    def get(self, out=None):
         machine.syncs += 1
         COMPUTE.synchronize()
-        return self.values.copy()
+        out = np.empty(self.shape, self.dtype) if out is None else out
+        assert (out.shape, out.dtype, out.flags.c_contiguous) == (self.shape, self.dtype, True)
+        np.copyto(out, self.values)
+        return out
 
     def set(self, host, stream):
         assert (host.shape, host.dtype) == (self.shape, self.dtype)

@@ -74,6 +74,12 @@ class Stream:
     def __init__(self, non_blocking=False):
         self.queue, self.done = [], 0
 
+    def __enter__(self):
+        assert self is COMPUTE
+
+    def __exit__(self, *error):
+        pass
+
     def advance(self, position):
         with _lock:
             while self.done < position:

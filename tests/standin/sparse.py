@@ -4,6 +4,7 @@ import numpy as np
 import scipy.sparse
 
 from . import arrays
+from .runtime import Device, current_device
 
 REAL = {}
 
@@ -11,7 +12,7 @@ REAL = {}
 def _wrap(value):
     if scipy.sparse.issparse(value):
         matrix = object.__new__(CLASSES[f"{value.format}_matrix"])
-        matrix.values = value
+        matrix.values, matrix.home = value, current_device()
         return matrix
     return arrays.wrap(value)
 
@@ -22,6 +23,7 @@ def _unwrap(value):
 
 class spmatrix:
     def __init__(self, source, shape=None):
+        self.home = current_device()
         host = scipy.sparse.issparse(source)
         build = getattr(scipy.sparse, type(self).__name__)
         self.values = build(source if host else _unwrap(source), shape=shape, copy=host)
@@ -35,9 +37,15 @@ class spmatrix:
         member = getattr(self.values, name)
         if name in ("shape", "dtype"):
             return member
+
+        def call(*args):
+            assert self.home == current_device(), "a matrix of another device"
+            return _wrap(member(*map(_unwrap, args)))
+
         if callable(member):
-            return lambda *args: _wrap(member(*map(_unwrap, args)))
-        return _wrap(member)
+            return call
+        with Device(self.home):
+            return _wrap(member)
 
     def get(self):
         return self.values.copy()
@@ -51,6 +59,12 @@ class spmatrix:
     def __matmul__(self, other):
         self.values.sum_duplicates()  # As CuPy does, in place.
         return _wrap(np.asarray(self.values @ arrays.unwrap(other)))
+
+
+def sparse_to_dense(matrix):
+    assert matrix.values.has_canonical_format
+    assert matrix.values.nnz
+    return _wrap(matrix.values.toarray(order="F"))
 
 
 CLASSES = {name: type(name, (spmatrix,), {}) for name in ("csr_matrix", "csc_matrix", "coo_matrix")}

@@ -33,13 +33,16 @@ def trip_seconds(size: float) -> float:
     return size / 20e9 + (3e-3 if _probe.cache_info().currsize else 2.0)
 
 
-def obstacle() -> str | None:
-    """Return why no GPU is usable, or None if one is."""
-    return _probe(os.getpid())  # A forked child cannot use its parent's CUDA context.
+def obstacle(index: int | None = None) -> str | None:
+    """Return why this GPU, by default the current one, is not usable; None if it is."""
+    try:
+        return _probe(os.getpid(), index)  # A forked child cannot use its parent's context.
+    except MemoryError as error:  # This may pass, so it is not remembered.
+        return f"The GPU is out of memory ({error})."
 
 
 @cache
-def _probe(process: int) -> str | None:
+def _probe(process: int, index: int | None) -> str | None:
     try:
         import cupy
     except ImportError as error:
@@ -48,12 +51,23 @@ def _probe(process: int) -> str | None:
     if np.lib.NumpyVersion(cupy.__version__) < "14.2.0":
         return f"CuPy {cupy.__version__} is older than 14.2."
     try:
-        # CuPy imports with no driver, and its wheel brings no cuBLAS or cuSOLVER: use them all.
-        square = cupy.eye(2)
-        cupy.linalg.eigh(square @ square)[0].get()
+        count = cupy.cuda.runtime.getDeviceCount()
+        if (index or 0) < count or not count:
+            # CuPy imports with no driver, and its wheel brings no cuBLAS or cuSOLVER: use them all.
+            with cupy.cuda.Device(index):
+                square = cupy.eye(2)
+                cupy.linalg.eigh(square @ square)[0].get()
+            return None
+    except MemoryError:
+        raise
     except Exception as error:
+        if "cudaErrorMemoryAllocation" in str(error):
+            raise MemoryError(error) from None
         return f"CuPy cannot use a GPU ({type(error).__name__}: {str(error).strip()})."
-    return None
+    raise ValueError(
+        f"device='cuda:{index}' does not exist: this machine has {count} GPU(s). "
+        f"Pass an index from 0 to {count - 1}, or 'cuda'."
+    )
 
 
 def device_names() -> list[str]:

@@ -27,15 +27,11 @@ class CudaBackend(Backend):
     """One GPU. Work is queued on the caller's current stream."""
 
     xp, differentiable = compat, False
+    #: `block_size` sees to this, so that every pass cuts the same blocks.
     merge_rows = 1
+    scatter_rounding = 4
 
     def __init__(self, index: int | None) -> None:
-        count = cupy.cuda.runtime.getDeviceCount()
-        if index is not None and index >= count:
-            raise ValueError(
-                f"device='cuda:{index}' does not exist: this machine has {count} GPU(s). "
-                f"Pass an index from 0 to {count - 1}, or 'cuda'."
-            )
         self.device = cupy.cuda.Device(index)
         self.name = f"cuda:{self.device.id}"
         # This switch turns every float32 matmul of CuPy's into TF32.
@@ -89,8 +85,8 @@ class CudaBackend(Backend):
                 cupy.cuda.get_current_stream().synchronize()
         return cupy.asarray(block)
 
-    def block_size(self, resident: bool) -> int:
-        return min(1 << 29 if resident else 1 << 27, self._room)
+    def block_size(self, resident: bool, line: float) -> float:
+        return min(1 << 29, self._room, np.inf if resident else max(1 << 27, scatter.CHUNK * line))
 
     def run(
         self,
@@ -119,6 +115,24 @@ class CudaBackend(Backend):
                     continue
                 if self.free_memory() > 8 * self._room + self.reserved:
                     self._kept[key] = block
+
+    def densify(self, block: Array) -> Array:
+        if not is_sparse(block):
+            return block
+        from cupyx.cusparse import sparseToDense
+
+        # toarray would copy and sort the entries first, which the source has done.
+        block.sum_duplicates()
+        return sparseToDense(block) if block.data.size else cupy.zeros(block.shape, block.dtype)
+
+    def subtract(self, rows: Array, shift: Array | None, dtype: Precision) -> Array:
+        if is_sparse(rows):
+            return super().subtract(rows, shift, dtype)
+        if shift is not None:
+            return cupy.subtract(rows, shift, dtype=dtype)
+        # CuPy would copy a strided operand again for each product.
+        compact = rows.flags.c_contiguous or rows.flags.f_contiguous
+        return rows.astype(dtype, copy=not compact)
 
     def scatter(self, rows: Array) -> Array:
         if rows.dtype == np.float64:

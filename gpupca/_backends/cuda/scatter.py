@@ -28,7 +28,8 @@ GRID_FIELDS = 6
 #: A symmetric product is cut into strips of at least this many columns, to skip its lower half.
 STRIP = 256
 #: The diagonal may differ from its exact value by this share before the product is distrusted.
-DIAGONAL_TOLERANCE = 2e-5
+#: In a two-valued column the roundings of M and L all lean one way, and reach 2.5e-5.
+DIAGONAL_TOLERANCE = 4e-5
 
 # cudaDataType, cublasComputeType_t and cublasGemmAlgo_t. No compute type here allows TF32.
 _DATA = {"float16": 2, "float32": 0, "float64": 1}
@@ -107,7 +108,7 @@ def float32_scatter(rows: Array, shift: Array, scratch: int) -> tuple[Array, Arr
     `rows` is float32 with any strides. It is taken in slabs that need `scratch` bytes.
     """
     length, width = rows.shape
-    per_chunk = (6 * CHUNK + 16 * LANES + 8 * width) * width
+    per_chunk = (6 * CHUNK + 16 * LANES + 8 * _padded(width)) * _padded(width)
     total, exact = cupy.zeros((width, width)), cupy.zeros((width, 2))
     for slab in spans(length, CHUNK * max(1, scratch // per_chunk)):
         exact += _add_slab(rows[slab], shift, total)
@@ -120,6 +121,10 @@ def float32_scatter(rows: Array, shift: Array, scratch: int) -> tuple[Array, Arr
     return sums, scatter
 
 
+def _padded(width: int) -> int:
+    return -(-width // 8) * 8  # Tensor cores want every dimension to be a multiple of 8.
+
+
 def _add_slab(rows: Array, shift: Array, total: Array) -> Array:
     """Add the slab's products to `total`, and return each column's exact sum and sum of squares."""
     count, width = rows.shape
@@ -127,8 +132,7 @@ def _add_slab(rows: Array, shift: Array, total: Array) -> Array:
     by_column = abs(row_step) < abs(column_step)
     matrix = (rows, count, width, row_step, column_step, int(by_column))
     chunks = -(-count // CHUNK)
-    # Tensor cores want every dimension to be a multiple of 8.
-    padded, length = -(-width // 8) * 8, min(CHUNK, -(-count // LANES) * LANES)
+    padded, length = _padded(width), min(CHUNK, -(-count // LANES) * LANES)
 
     sums, squares = cupy.empty((2, chunks, LANES, width))
     _launch("measure", chunks * LANES * width, *matrix, sums, squares)

@@ -52,11 +52,11 @@ def upload(reads: Iterable[Read], device: Any) -> Generator[tuple[slice, Array],
 
     def stage(item: tuple[int, Read]) -> tuple[slice, Array, _Slot | None]:
         index, (span, read) = item
-        block = interchange.host_view(read())
-        if not isinstance(block, np.ndarray):
-            return span, block, None
-        slot = ring[index % len(ring)]
-        with device:
+        with device, compute:  # Both are per thread, and a block may come from the GPU.
+            block = interchange.host_view(read())
+            if not isinstance(block, np.ndarray):
+                return span, block, None
+            slot = ring[index % len(ring)]
             return span, _fill(slot, block, fillers), slot
 
     def send(staged: Host, slot: _Slot) -> Array:

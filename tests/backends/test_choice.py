@@ -1,0 +1,87 @@
+import multiprocessing
+import pickle
+
+import numpy as np
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose
+
+import gpupca
+from gpupca._backends import cuda
+
+from ..optional import need
+from ..reference import B, assert_accurate, normal
+
+
+@pytest.mark.parametrize("device", ["cuda", "cuda:3"])
+def test_cuda_falls_back_with_one_warning(no_gpu, device):
+    model = gpupca.PCA(2, device=device)
+    with pytest.warns(gpupca.DeviceFallbackWarning, match="not installed.*pip install") as caught:
+        model.inverse_transform(model.fit_transform(B))
+    assert (len(caught), model.device_) == (1, "cpu")
+    assert_accurate(model, B)
+
+
+def test_a_stream_warns_once(no_gpu):
+    model = gpupca.IncrementalPCA(2, device="cuda")
+    with pytest.warns(gpupca.DeviceFallbackWarning) as caught:
+        model.partial_fit(B).partial_fit(B).transform(B)
+    assert len(caught) == 1
+
+
+def test_a_gpu_model_warns_when_it_is_used_without_one(cupy, monkeypatch):
+    model = pickle.loads(pickle.dumps(gpupca.PCA(2, device="cuda").fit(B)))
+    scores = model.transform(B)
+    monkeypatch.setattr(cuda, "obstacle", lambda index=None: "No driver.")
+    with pytest.warns(gpupca.DeviceFallbackWarning, match="No driver"):
+        assert_allclose(model.transform(B), scores, atol=1e-12)
+
+
+def test_a_missing_index_is_an_error(cupy):
+    with pytest.raises(ValueError, match="cuda:99' does not exist"):
+        gpupca.PCA(device="cuda:99").fit(B)
+
+
+def test_auto_sends_only_large_host_jobs_and_none_from_a_worker(cupy, monkeypatch):
+    large = normal(3000, 1200).astype("f4")
+    assert cuda.obstacle() is None  # Start-up is paid.
+    assert gpupca.PCA(2).fit(B).device_ == "cpu"
+    assert gpupca.PCA(2).fit(cupy.asarray(B)).device_ == "cuda:0"
+    assert gpupca.PCA(0.9).fit(large).device_ == "cuda:0"
+    monkeypatch.setattr(multiprocessing, "parent_process", object)
+    assert gpupca.PCA(0.9).fit(large).device_ == "cpu"
+
+
+@pytest.mark.parametrize("device", ["auto", "cpu", "cuda:0"])
+def test_sparse_blocks_and_stacks_on_a_second_gpu(cupy, device):
+    if cupy.cuda.runtime.getDeviceCount() < 2:
+        pytest.skip("needs two GPUs")
+    with cupy.cuda.Device(1):
+        dense, stack = cupy.asarray(B), cupy.asarray(B.reshape(4, 50, 3))
+        sparse = need("cupyx.scipy.sparse").coo_matrix(scipy.sparse.coo_matrix(B))
+    for given in (sparse, [dense[:50], dense[50:]], iter([dense[:50], dense[50:]])):
+        assert_accurate(gpupca.PCA(device=device).fit(given), B)
+    fits = gpupca.batched_pca(stack, 3, device=device)
+    assert_allclose(fits.inverse_transform(fits.transform(stack)).get(), stack.get(), atol=1e-12)
+    assert fits.loadings_.device.id == 1
+
+
+def test_cpu_takes_gpu_arrays_and_returns_them(cupy):
+    model = gpupca.PCA(2, device="cpu")
+    assert isinstance(model.fit_transform(cupy.asarray(B)), cupy.ndarray)
+    assert model.device_ == "cpu"
+    assert_accurate(model, B)
+
+
+@pytest.mark.parametrize(
+    ("device", "used"), [("auto", "cuda:1"), ("cuda", "cuda:1"), ("cuda:0", "cuda:0")]
+)
+def test_a_second_gpu_leaves_the_current_one_alone(cupy, solver, device, used):
+    if cupy.cuda.runtime.getDeviceCount() < 2:
+        pytest.skip("needs two GPUs")
+    with cupy.cuda.Device(1):
+        given = cupy.asarray(np.c_[B, B])[:, :3]
+    model = gpupca.PCA(2, device=device, svd_solver=solver)
+    scores = model.fit_transform(given)
+    assert (model.device_, scores.device.id, cupy.cuda.Device().id) == (used, 1, 0)
+    assert_accurate(model, B)

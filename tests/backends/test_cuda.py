@@ -1,0 +1,175 @@
+"""The CUDA back end's own parts: kernels, products and the upload ring."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import gpupca
+from gpupca._backends import cuda
+
+from .. import standin
+from ..memory import peak_bytes
+from ..optional import need
+from ..reference import assert_accurate, decaying, normal
+
+COMPILE = """
+import sys
+from pathlib import Path
+from cuda.pathfinder import find_nvidia_header_directory
+from cupy_backends.cuda.libs import nvrtc
+
+for architecture in ("sm_75", "sm_90"):
+    program = nvrtc.createProgram(Path(sys.argv[1]).read_text(), "kernels.cu", [], [])
+    headers = find_nvidia_header_directory("cudart")
+    try:
+        nvrtc.compileProgram(program, [f"-arch={architecture}", "-ftz=true", f"-I{headers}"])
+    finally:
+        print(nvrtc.getProgramLog(program), file=sys.stderr)
+    sys.stdout.buffer.write(nvrtc.getCUBIN(program))
+"""
+
+
+@pytest.fixture
+def scatter(cupy):
+    standin.machine.truncate = True
+    return need("gpupca._backends.cuda.scatter")
+
+
+def test_the_kernels_compile_with_nvrtc(scatter, tmp_path):
+    (tmp_path / "kernels.cu").write_text(scatter.kernel_source())
+    run = subprocess.run(
+        [sys.executable, "-c", COMPILE, tmp_path / "kernels.cu"], capture_output=True
+    )
+    assert run.returncode == 0, run.stderr.decode()
+    assert b"warning" not in run.stderr
+    assert all(name in run.stdout for name in (b"measure", b"choose_grid", b"split", b"gather"))
+
+
+COLUMNS = {
+    "gaussian": (lambda x: x, 3e-7),
+    "offset": (lambda x: x + 1e4, 5e-7),
+    "two-valued": (lambda x: (x > 0.5) * 0.7, 1e-5),
+    "graded": (lambda x: x * 10.0 ** np.linspace(-10, 10, x.shape[1]), 3e-7),
+    "spiky": (lambda x: x**9, 1e-6),
+}
+
+
+@pytest.mark.parametrize("name", COLUMNS)
+@pytest.mark.parametrize("layout", ["C", "F", "strided", "reversed"])
+def test_the_tensor_core_scatter_has_float32_accuracy(cupy, scatter, name, layout):
+    transform, bound = COLUMNS[name]
+    X = transform(normal(20_000, 22)).astype("f4", order="F" if layout == "F" else "C")
+    view = {"strided": np.s_[::2, ::2], "reversed": np.s_[::-1, ::-1]}.get(layout, np.s_[:, :])
+    shift = X[view].mean(axis=0, dtype=float)
+    sums, found = scatter.float32_scatter(cupy.asarray(X)[view], cupy.asarray(shift), 1 << 21)
+    rows = X[view] - shift
+    right = rows.T @ rows
+    norms = np.sqrt(right.diagonal())
+    assert np.abs((found.get() - right) / norms / norms[:, None]).max() < bound
+    assert np.abs((sums.get() - rows.sum(axis=0)) / norms).max() < 1e-9
+
+
+def test_the_worst_two_valued_columns_pass_the_check_and_keep_the_promise(cupy, scatter):
+    signs = np.sign(normal(4096, 40))
+    amplitudes = np.r_[1.40522, 1.40533, np.linspace(1, 2, 38)]
+    X = (np.r_[signs, -signs] * amplitudes).astype("f4")
+    assert_accurate(gpupca.PCA().fit(cupy.asarray(X)), X)
+    for spread in (0.2, 0.45, 0.8):  # A small variance beside the columns that round worst.
+        X[:, 1] = X[:, 0] + spread * normal(8192)
+        assert_accurate(gpupca.PCA().fit(cupy.asarray(X)), X)
+
+
+def test_products_of_integers_on_the_grid_are_exact(cupy, scatter):
+    high = np.rint(normal(2, 8192, 16) * 43).astype("f2")
+    out = cupy.empty((2, 16, 16), "f4")
+    scatter._gemm(cupy.asarray(high), cupy.asarray(high), out)
+    assert_array_equal(out.get(), high.astype(float).mT @ high.astype(float))
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 9), (9, 1), (2, 2), (4097, 3), (700, 530)])
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_scatter_of_awkward_shapes(cupy, shape, order, dtype):
+    X = (normal(*shape) + 1).astype(dtype, order=order)
+    found = cuda.open_backend(None).scatter(cupy.asarray(X)).get()
+    assert_allclose(found, X.T.astype(float) @ X, rtol=1e-6 if dtype == "float32" else 1e-12)
+
+
+def test_a_faulty_card_cannot_give_a_wrong_answer(cupy, machine):
+    machine.gain, X = 0.999, decaying(3000, 100, "float32")
+    with pytest.warns(RuntimeWarning, match="diagonal check"):
+        assert_accurate(gpupca.PCA(3).fit(cupy.asarray(X)), X)
+
+
+@pytest.mark.parametrize("shape", [(3000, 100), (100, 3000)])
+def test_tall_and_wide_data_use_the_tensor_cores(cupy, scatter, monkeypatch, shape):
+    calls, original, X = [], scatter.float32_scatter, decaying(*shape, "float32")
+    monkeypatch.setattr(
+        scatter, "float32_scatter", lambda *args: calls.append(1) or original(*args)
+    )
+    assert_accurate(gpupca.PCA(3).fit(cupy.asarray(X)), X)
+    assert calls
+
+
+def test_tf32_mode_moves_products_to_float64(cupy, monkeypatch):
+    monkeypatch.setenv("CUPY_TF32", "1")
+    assert cuda.open_backend(None).product_precision("float32") == "float64"
+
+
+def test_a_fit_and_a_transform_wait_for_the_gpu_only_a_few_times(cupy, machine):
+    given = cupy.asarray(decaying(30_000, 64, "float32"))
+    model = gpupca.PCA(5).fit(given)
+    machine.syncs = 0
+    model.fit(given)
+    assert machine.syncs <= 8
+    machine.syncs = 0
+    model.transform(given)
+    assert machine.syncs == 1
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32"])
+def test_host_data_crosses_once_in_its_own_dtype(machine, solver, dtype):
+    X = np.asfortranarray(np.abs(decaying(150, 4000) * 9).astype(dtype))
+    X = X if solver == "gram_eigh" else X.T
+    gpupca.PCA(1, device="cuda", svd_solver=solver).fit_transform(X)
+    # Wide data is cut by columns to fit, and by rows to transform.
+    assert sum(memory.nbytes for memory in machine.pinned) == X.nbytes * (
+        1 + (solver == "gram_eigh")
+    )
+
+
+def test_data_larger_than_the_card_streams_through_small_blocks(machine):
+    X, machine.free = decaying(100_000, 16, "float32"), 1 << 21
+    model = gpupca.PCA(3, device="cuda")
+    assert peak_bytes(model.fit, X) < X.nbytes / 2
+    assert_accurate(model, X)
+    assert len(machine.pinned) <= 4
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32"])
+@pytest.mark.parametrize("layout", ["F", "strided"])
+def test_device_data_is_not_copied_whole(cupy, machine, dtype, layout):
+    X = np.abs(normal(200_000, 32) * 4).astype(dtype)
+    given = cupy.asarray(np.asfortranarray(X)) if layout == "F" else cupy.asarray(X)[:, ::-1]
+    machine.free, model = 1 << 22, gpupca.PCA(1)
+    assert peak_bytes(model.fit_transform, given) < 0.7 * X.nbytes
+
+
+def test_the_ring_keeps_every_block_intact(cupy):
+    from gpupca._backends.cuda import transfer
+
+    blocks = [normal(50, 7, seed=i).astype("f4", order="CF"[i % 2]) for i in range(30)]
+    reads = [(slice(i, i + 1), lambda block=block: block) for i, block in enumerate(blocks)]
+    arrived = [block + 0 for _, block in transfer.upload(reads, cupy.cuda.Device())]
+    assert_array_equal([block.get() for block in arrived], blocks)
+
+
+def test_the_callers_stream_is_used_and_kept(cupy, real_gpu):
+    X = decaying(5000, 64, "float32")
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        model = gpupca.PCA(3).fit(cupy.asarray(X) + 0)
+        assert cupy.cuda.get_current_stream() == stream
+    assert_accurate(model, X)

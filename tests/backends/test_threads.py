@@ -1,0 +1,124 @@
+"""Concurrent, forked and interrupted fits: right answers, and BLAS left as it was."""
+
+import multiprocessing
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import joblib
+import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import gpupca
+from gpupca._backends import threads
+from gpupca._backends.cpu import CpuBackend
+
+from ..reference import B, assert_accurate, decaying
+
+X = decaying(20_000, 120, "float32")
+SOLVERS = ["auto", "krylov"] * 4
+
+
+def blas_threads():
+    return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
+
+
+@pytest.fixture(autouse=True)
+def _blas_is_left_as_it_was():
+    with threadpool_limits(2):
+        yield
+        assert set(blas_threads()) <= {2}
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("gpupca")]
+
+
+def fit(solver):
+    return gpupca.PCA(3, device="cpu", svd_solver=solver).fit(X)
+
+
+def fit_and_report(solver):
+    return fit(solver), blas_threads()
+
+
+def test_eight_threads_at_once():
+    with ThreadPoolExecutor(8) as pool:
+        for model in pool.map(fit, SOLVERS):
+            assert_accurate(model, X)
+
+
+def test_joblib_workers():
+    for model in joblib.Parallel(2)(joblib.delayed(fit)(solver) for solver in SOLVERS[:2]):
+        assert_accurate(model, X)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_child_forked_in_mid_fit_gets_its_threads_back():
+    with threads.claim(), multiprocessing.get_context("fork").Pool(1) as pool:
+        model, counts = pool.apply_async(fit_and_report, ["krylov"]).get(120)
+    assert set(counts) == {2}
+    assert_accurate(model, X)
+
+
+@pytest.mark.parametrize("limit", [1, 2])
+def test_the_callers_limit_sets_the_workers(monkeypatch, limit):
+    seen, scatter = set(), CpuBackend.scatter
+
+    def watched(self, rows):
+        seen.add((threading.get_ident(), *set(blas_threads())))
+        return scatter(self, rows)
+
+    monkeypatch.setattr(CpuBackend, "scatter", watched)
+    with threadpool_limits(limit):
+        fit("auto")
+    assert 1 <= len(seen) <= limit
+    assert {count for _, count in seen} == {1}
+    assert (threading.get_ident() in {ident for ident, _ in seen}) == (limit == 1)
+
+
+@pytest.mark.parametrize("solver", SOLVERS[:2])
+@pytest.mark.parametrize("method", ["fit", "fit_transform"])
+def test_ctrl_c_stops_the_workers_and_keeps_the_model(small_blocks, monkeypatch, solver, method):
+    model = gpupca.PCA(3, device="cpu", svd_solver=solver).fit(B)
+    before, calls, subtract = pickle.dumps(model), [], CpuBackend.subtract
+
+    def interrupted(self, *args):
+        calls.append(1)
+        if len(calls) == 5:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        return subtract(self, *args)
+
+    monkeypatch.setattr(CpuBackend, "subtract", interrupted)
+    if threading.current_thread() is not threading.main_thread():
+        pytest.skip("signals go to the main thread")
+    with pytest.raises(KeyboardInterrupt):
+        getattr(model, method)(X)
+    assert len(calls) < 100  # Of 2,500 blocks.
+    assert pickle.dumps(model) == before
+
+
+CAPPED = """
+import resource, numpy as np, psutil, pytest, gpupca
+resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 10**9, -1))
+class Unread:
+    dtype, chunks = np.dtype("f4"), None
+    def __init__(self, *shape): self.shape = shape
+    def __getitem__(self, index): raise AssertionError("the data was read")
+small = gpupca.PCA(device="cpu").fit(np.eye(3))
+for call, X in [
+    (gpupca.PCA(device="cpu").fit, Unread(15_000, 15_000)),
+    (gpupca.PCA(device="cpu").fit, Unread(1_000, 10**6)),
+    (gpupca.IncrementalPCA(2, device="cpu").partial_fit, Unread(10, 15_000)),
+    (small.transform, Unread(10**9, 3)),
+]:
+    with pytest.raises(MemoryError, match=r"needs about .* GB, and [01].* GB is free. .*[Pp]ass"):
+        call(X)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs an address-space limit")
+def test_an_impossible_job_is_refused_before_any_reading():
+    run = subprocess.run([sys.executable, "-c", CAPPED], capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr

@@ -1,0 +1,33 @@
+from functools import reduce
+from itertools import permutations
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from gpupca._backends.cpu import CpuBackend
+from gpupca._backends.summary import block_moments
+from gpupca._core.moments import Moments
+
+from ..reference import B, reference
+
+
+@pytest.mark.parametrize("full", [True, False])
+def test_merging_in_any_order_keeps_the_digits_under_a_large_mean(full):
+    X = B + 1e12
+    parts = [
+        block_moments(CpuBackend(), x, None, dtype="float64", full=full)
+        for x in np.split(X, [1, 9, 80])
+    ]
+    Z = reference(X).Z
+    for order in permutations(parts):
+        merged = reduce(Moments.merge, order)
+        assert_allclose(merged.scatter, Z.T @ Z if full else (Z * Z).sum(axis=0), rtol=1e-12)
+        assert (merged.count, merged.weight) == (200, 200)
+
+
+def test_rows_that_fool_the_sampled_shift_cost_no_accuracy():
+    X = np.random.default_rng(0).normal(size=(256 * 401, 2)).astype("f4")
+    X[::401] += 3000
+    moments = block_moments(CpuBackend(), X, None, dtype="float32", full=True)
+    assert (moments.energy < 1.01 * moments.squares).all()

@@ -1,0 +1,110 @@
+import pickle
+
+import numpy as np
+import pytest
+import sklearn.decomposition
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.exceptions import NotFittedError
+
+from gpupca import PCA, IncrementalPCA
+from gpupca._backends.cpu import CpuBackend
+
+from ..optional import need
+from ..reference import B, assert_accurate, decaying
+
+
+def stream(batches, *args, put=np.asarray, **kwargs):
+    model = IncrementalPCA(*args, **kwargs)
+    for batch in batches:
+        model.partial_fit(put(batch))
+    return model
+
+
+@pytest.mark.parametrize("count", [3, None, 0.999, "mle"])
+@pytest.mark.parametrize("cuts", [[2], [1, 2, 3], [199], range(1, 200)])
+def test_batches_of_any_size_give_the_batch_answer(backend, count, cuts):
+    X = B + 1e9
+    model = stream(np.split(X, cuts), count, put=backend.put, device=backend.device)
+    assert model.n_components_ == PCA(count).fit(X).n_components_
+    assert_accurate(model, X, one_pass=True)
+
+
+def test_early_batches_cannot_hide_the_true_axis():
+    model = stream([[[3, 0], [-3, 0]]] + [[[0, 2], [0, -2]]] * 10, 1)
+    assert_allclose(model.components_, [[0, 1]], atol=1e-15)
+    assert_allclose(model.explained_variance_, [80 / 21])
+
+
+def test_attributes_are_scikit_learns_when_it_is_exact_too():
+    X = decaying(100, 6)
+    ours, theirs = IncrementalPCA().fit(X), sklearn.decomposition.IncrementalPCA().fit(X)
+    for name in vars(theirs):
+        if name.endswith("_"):
+            assert_allclose(getattr(ours, name), getattr(theirs, name), atol=1e-10, err_msg=name)
+
+
+@pytest.mark.parametrize("options", [{}, {"standardize": True}, {"center": False}], ids=str)
+def test_merged_shards_give_the_whole_fit(options):
+    X, weights = decaying(300, 8, "float32") + 1000, np.random.default_rng(0).random(300)
+    parts = [slice(0, 2), slice(2, 250), slice(250, 300)]
+    shards = [IncrementalPCA().fit(X[part], sample_weight=weights[part]) for part in parts]
+    before = pickle.dumps(shards)
+    model = IncrementalPCA(4, **options)
+    for shard in [*shards[::-1], IncrementalPCA()]:
+        assert model.merge(shard) is model
+    assert_accurate(model, X, weights, one_pass=True)
+    assert model.n_samples_seen_ == 300
+    assert pickle.dumps(shards) == before
+
+
+def test_merge_refuses_other_features():
+    frame = need("pandas").DataFrame(B, columns=list("abc"))
+    model = IncrementalPCA().fit(frame)
+    for other in (frame[["b", "a", "c"]], B[:, :2]):
+        with pytest.raises(ValueError, match="different features"):
+            model.merge(IncrementalPCA().fit(other))
+    with pytest.raises(TypeError, match="not a PCA"):
+        model.merge(PCA().fit(frame))
+
+
+def test_the_solve_waits_until_a_result_is_read(monkeypatch):
+    calls, eigh = [], CpuBackend.eigh
+    monkeypatch.setattr(CpuBackend, "eigh", lambda *args: calls.append(1) or eigh(*args))
+    model = stream(np.split(B, 10), 2)
+    assert_allclose([model.mean_, model.var_], [B.mean(axis=0), B.var(axis=0)])
+    assert not calls
+    model.transform(B), model.components_, model.explained_variance_ratio_
+    assert len(calls) == 1
+
+
+@pytest.mark.parametrize("bad", [B[:, :2], B * np.nan, B[:0], [["a", "b", "c"]], B * 1e200])
+def test_a_bad_batch_loses_nothing(bad):
+    model = stream([B[:50]])
+    with pytest.raises(ValueError, match=r"features|NaN|0 sample|text|overflows"):
+        model.partial_fit(bad)
+    assert_accurate(model.partial_fit(B[50:]), B)
+
+
+def test_a_batch_of_weight_zero_changes_nothing():
+    model = IncrementalPCA().partial_fit(B + 9, sample_weight=np.zeros(200)).partial_fit(B)
+    assert_accurate(model.partial_fit(B + 9, sample_weight=np.zeros(200)), B)
+
+
+def test_the_width_of_the_scores_is_steady_from_the_second_row():
+    model = stream([B[:1]], 3, whiten=True)
+    with pytest.raises(NotFittedError, match="1 sample"):
+        model.transform(B)
+    assert_array_equal(model.partial_fit(B[1:2]).transform(B)[:, 1:], np.zeros((200, 2)))
+
+
+def test_an_edit_lasts_until_the_next_batch():
+    model = stream([B[:100]])
+    scores = model.transform(B)
+    model.components_ = -model.components_
+    assert_allclose(model.transform(B), -scores)
+    assert_accurate(model.partial_fit(B[100:]), B)
+
+
+def test_a_null_axis_whitens_to_zero():
+    X = np.c_[B, B.sum(axis=1)]
+    assert_array_equal(stream(np.split(X, 4), whiten=True).transform(X)[:, 3], 0)

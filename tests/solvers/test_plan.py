@@ -1,0 +1,84 @@
+"""The planner needs no data and no device."""
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_limits
+
+import gpupca
+from gpupca._backends import cuda
+from gpupca._backends.portable import cpu_rates
+from gpupca._solvers.plan import Job, plan
+
+from ..reference import assert_accurate, decaying, normal, reference
+
+CPU, GB = cpu_rates(2), 1e9
+
+
+def names(job, rates=CPU, memory=20 * GB):
+    return [(step.solver, step.dtype) for step in plan(job, rates, memory)]
+
+
+@pytest.mark.parametrize(
+    ("job", "first"),
+    [
+        (Job(10**6, 128, 16, "float32"), "covariance_eigh"),
+        (Job(30_000, 1536, None, "float32", fraction=True), "covariance_eigh"),
+        (Job(1000, 50_000, 20, "float64"), "gram_eigh"),
+        (Job(103, 207_400, None, "float32"), "gram_eigh"),
+        (Job(10_000, 10_000, 20, "float32"), "krylov"),
+        (Job(20_000, 20_000, 50, "float32", density=0.005), "krylov"),
+        (Job(10_000, 10_000, 20, "float32", rereadable=False), "covariance_eigh"),
+    ],
+)
+def test_each_shape_gets_its_solver(job, first):
+    assert names(job)[0][0] == first
+
+
+def test_each_step_is_more_careful_than_the_last():
+    assert names(Job(10_000, 10_000, 20, "float32")) == [
+        ("krylov", "float32"),
+        ("krylov", "float64"),
+        ("covariance_eigh", "float32"),
+        ("covariance_eigh", "float64"),
+    ]
+
+
+def test_tensor_cores_favour_the_direct_solver():
+    job = Job(200_000, 4096, 50, "float32")
+    assert (names(job)[0][0], names(job, cuda.rates())[0][0]) == ("krylov", "covariance_eigh")
+
+
+def test_scarce_memory_and_huge_orders_leave_only_krylov():
+    assert {name for name, _ in names(Job(10**5, 3000, 200, "float64"), memory=0.2 * GB)} == {
+        "krylov"
+    }
+    assert {name for name, _ in names(Job(40_000, 33_000, 900, "float64"), memory=np.inf)} == {
+        "krylov"
+    }
+    with pytest.raises(MemoryError, match="limit of order 24,000"):
+        plan(Job(40_000, 33_000, None, "float64"), CPU, np.inf)
+
+
+@pytest.mark.parametrize("name", ["randomized", "arpack", "krylov"])
+def test_scikit_learns_iterative_solvers_are_exact_too(name):
+    X = decaying(400, 300)
+    model = gpupca.PCA(5, svd_solver=name).fit(X)
+    assert model.solver_ == "krylov"
+    assert_accurate(model, X)
+
+
+def test_krylov_gives_way_on_a_flat_spectrum():
+    X = normal(1200, 1000)
+    assert names(Job(*X.shape, 2, "float64"))[0][0] == "krylov"
+    with threadpool_limits(2):
+        model = gpupca.PCA(2, device="cpu").fit(X)
+    assert model.solver_ == "covariance_eigh"
+    assert_accurate(model, X)
+
+
+@pytest.mark.parametrize("options", [{"tol": 0.05}, {"iterated_power": 2}])
+def test_an_approximation_is_given_only_on_request(options):
+    X = normal(400, 300)
+    model = gpupca.PCA(5, svd_solver="randomized", **options).fit(X)
+    error = np.abs(model.singular_values_ / reference(X).singular[:5] - 1).max()
+    assert 1e-8 < error < (0.05 if "tol" in options else 0.1)

@@ -1,0 +1,151 @@
+"""The promise and its invariances, on data that Hypothesis builds."""
+
+import os
+
+import numpy as np
+import pytest
+import scipy.sparse
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+import gpupca
+from gpupca._core.spectrum import Spectrum
+from gpupca._solvers import fit
+
+from ..reference import B, assert_accurate, decaying, planted
+
+# GPUPCA_EXAMPLES=1000 searches further, from a fresh seed.
+seeded = settings(
+    max_examples=int(os.environ.get("GPUPCA_EXAMPLES", "30")),
+    derandomize="GPUPCA_EXAMPLES" not in os.environ,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+options = st.fixed_dictionaries(
+    {"center": st.booleans(), "standardize": st.booleans(), "ddof": st.sampled_from([0, 1])}
+)
+
+
+@st.composite
+def data(draw):
+    """A matrix of any shape, dtype, offset, scale, rank, decay and ties, with a count."""
+    sizes = st.sampled_from([2, 3, 17, 90, 160, 330])
+    rows, columns = draw(sizes), draw(st.just(1) | sizes)
+    rng = np.random.default_rng(draw(st.integers(0, 99)))
+    most = min(rows - 1, columns)
+    rank, tie = draw(st.just(most) | st.integers(1, most)), draw(st.sampled_from([1, 1, 2, 12, 40]))
+    singular = draw(st.sampled_from([1, 0.999, 0.97, 0.7, 0.1])) ** (np.arange(rank) // tie)
+    X = planted(rows, columns, singular * rows**0.5, seed=int(rng.integers(99)))
+    if draw(st.booleans()):
+        X = X if draw(st.booleans()) else (0.1 * X.max() < X) * 0.7
+        X = X[np.argsort(X[:, 0])] * 10 ** rng.uniform(-draw(st.sampled_from([0, 5])), 0, columns)
+    X = X + draw(st.sampled_from([0, 1, 1e3, 1e6])) * rng.standard_normal(columns) * X.std(axis=0)
+    X = (X * draw(st.sampled_from([1, 1e-20, 1e15]))).astype(draw(st.sampled_from(["f4", "f8"])))
+    return X, draw(st.none() | st.integers(1, min(rows, columns, 25)))
+
+
+def weights_for(X, seed):
+    weights = np.random.default_rng(seed).integers(0, 4, len(X))
+    weights[:25] += 1
+    return weights
+
+
+@seeded
+@given(data(), options, st.none() | st.integers(0, 9))
+def test_the_promise_holds_on_every_back_end(backend, solver, case, options, seed):
+    (X, count), weights = case, None if seed is None else weights_for(case[0], seed) / 7
+    model = backend.fit(X, count, sample_weight=weights, svd_solver=solver, **options)
+    assert_accurate(model, X, weights)
+
+
+@seeded
+@given(data(), options, st.sampled_from(["sparse", "blocks", "fortran"]), st.randoms())
+def test_row_order_and_source_do_not_matter(small_blocks, solver, case, options, source, random):
+    X, count = case
+    rows = X[random.sample(range(len(X)), len(X))] if len(X) < 100 else X[::-1]
+    given = {
+        "sparse": scipy.sparse.csr_array(rows),
+        "blocks": np.array_split(rows, random.randint(1, 9)),
+        "fortran": np.asfortranarray(rows),
+    }[source]
+    assert_accurate(gpupca.PCA(count, svd_solver=solver, **options).fit(given), X)
+
+
+@seeded
+@given(data(), options, st.lists(st.floats(0, 1), max_size=5))
+def test_any_split_merge_and_save_gives_the_whole(tmp_path, case, options, cuts):
+    X, count = case
+    parts = [x for x in np.split(X, sorted(int(cut * len(X)) for cut in cuts)) if len(x)]
+    model = gpupca.IncrementalPCA(count, **options)
+    for part in parts[::-1]:
+        model.merge(gpupca.IncrementalPCA().partial_fit(part)).save(tmp_path / "model.npz")
+        model = gpupca.load(tmp_path / "model.npz")
+    assert_accurate(model, X, one_pass=True)
+    assert_accurate(gpupca.PCA(count, **options).fit(iter(parts)), X, one_pass=True)
+
+
+@seeded
+@given(data(), options, st.integers(0, 9))
+def test_weights_equal_repeated_rows(solver, case, options, seed):
+    (X, count), weights = case, weights_for(case[0], seed)
+    model = gpupca.PCA(count, svd_solver=solver, **options).fit(X, sample_weight=weights)
+    assert_accurate(model, X.repeat(weights, axis=0))
+
+
+@seeded
+@given(data(), options)
+def test_a_rows_scores_do_not_depend_on_its_batch(backend, case, options):
+    X, count = case
+    model = backend.fit(X, count, **options)
+    rows = (X - model.mean_) / (1 if model.scale_ is None else model.scale_)
+    right = rows @ model.components_.T.astype(float)
+    slack = 200 * np.finfo(X.dtype).eps * np.linalg.norm(rows, axis=1).max()
+    assert_allclose(backend.call(model.transform, X), right, rtol=0, atol=slack)
+    assert_allclose(backend.call(model.transform, X[:1]), right[:1], rtol=0, atol=slack)
+
+
+@pytest.mark.parametrize("width", [1, 2, 24, 150])
+@pytest.mark.parametrize("solver", ["covariance_eigh", "krylov"])
+@pytest.mark.parametrize("mean", [0, 4])
+def test_long_sorted_runs_of_few_values_gather_no_bias(width, solver, mean):
+    rows = 3_000_000 // (width + 10)
+    steps = np.arange(rows)[:, None] > np.linspace(0.31, 0.4, width) * rows
+    X = (steps * 0.7 + mean * 1.1).astype("f4")
+    assert_accurate(gpupca.PCA(1, svd_solver=solver, device="cpu").fit(X), X)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda values, axes: (values * (1 + 1e-8), axes),
+        lambda values, axes: (values, axes + 1e-6 * axes[::-1] * [[1], [0], [-1]]),
+        lambda values, axes: (values, axes * (1 + 1e-9)),
+    ],
+    ids=["variances", "axes", "lengths"],
+)
+def test_the_assertion_catches_a_slightly_wrong_solver(monkeypatch, spoil):
+    right = fit.SOLVERS["full"]
+    monkeypatch.setitem(
+        fit.SOLVERS, "full", lambda data: Spectrum(*spoil(*list(vars(right(data)).values())[:2]))
+    )
+    with pytest.raises(AssertionError):
+        assert_accurate(gpupca.PCA(svd_solver="full").fit(B), B)
+
+
+def test_the_assertion_catches_a_fit_that_never_escalates(small_blocks, monkeypatch):
+    monkeypatch.setattr("gpupca._core.accuracy.PRODUCT_ERROR", 0)
+    X = planted(200, 3, [1, 1e-2, 1e-4]).astype("f4")
+    with pytest.raises(AssertionError, match="singular values"):
+        assert_accurate(gpupca.PCA().fit(X), X)
+
+
+@pytest.mark.parametrize("shape", [(3000, 300), (300, 3000)])
+def test_ordinary_float32_data_is_not_escalated(monkeypatch, solver, shape):
+    attempts, X = [], decaying(*shape, "float32")
+    for name, function in fit.SOLVERS.items():
+        watched = lambda data, function=function: attempts.append(1) or function(data)  # noqa: E731
+        monkeypatch.setitem(fit.SOLVERS, name, watched)
+    gpupca.PCA(10, device="cpu", svd_solver="auto" if "eigh" in solver else solver).fit(X)
+    assert len(attempts) == 1

@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose, assert_array_equal
+
+import gpupca
+
+from ..memory import peak_bytes
+from ..reference import assert_accurate, normal
+
+
+def counts(rows, columns, dtype="float64", density=0.1):
+    rng = np.random.default_rng(0)
+    rates = density * rng.lognormal(-0.5, 1, (4, columns))[rng.integers(4, size=rows)]
+    return scipy.sparse.csr_array(rng.poisson(rates).astype(dtype))
+
+
+@pytest.mark.parametrize("count", [3, 0.3, None, "mle"])
+@pytest.mark.parametrize("options", [{}, {"standardize": True}, {"center": False}], ids=str)
+def test_every_count_and_option(sparse_backend, solver, count, options):
+    X, weights = counts(200, 130), np.arange(200) % 7
+    model = sparse_backend.fit(X, count, sample_weight=weights, svd_solver=solver, **options)
+    assert_accurate(model, X, weights)
+    dense = gpupca.PCA(count, **options).fit(X.toarray(), sample_weight=weights)
+    assert model.n_components_ == dense.n_components_
+
+
+@pytest.mark.parametrize("layout", ["csr", "csc", "coo"])
+@pytest.mark.parametrize("dtype", ["float32", "int32", "bool"])
+@pytest.mark.parametrize("shape", [(400, 150), (120, 700)])
+def test_every_layout_dtype_and_method(sparse_backend, layout, dtype, shape):
+    X = counts(*shape, dtype).asformat(layout)
+    model = sparse_backend.fit(X, 3, svd_solver="arpack", whiten=True)
+    assert model.solver_ == "krylov"
+    assert_accurate(model, X)
+    for method in (model.transform, model.score_samples, model.reconstruction_error):
+        assert_allclose(sparse_backend.call(method, X), method(X.toarray()), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(("dtype", "mean"), [("float32", 1e5), ("float64", 1e10)])
+@pytest.mark.parametrize("standardize", [False, True])
+def test_full_columns_with_large_means(sparse_backend, solver, dtype, mean, standardize):
+    dense = np.c_[mean + 3 * normal(600, 2), np.full(600, 0.1), counts(600, 120).toarray()]
+    dense = dense.astype(dtype)
+    X = scipy.sparse.csr_array(dense)
+    model = sparse_backend.fit(X, 3, svd_solver=solver, standardize=standardize)
+    assert_accurate(model, X)
+    right = (dense - model.mean_) / (model.scale_ if standardize else 1) @ model.components_.T
+    assert_allclose(sparse_backend.call(model.transform, X), right, atol=1e-4)
+
+
+@pytest.mark.parametrize("value", [0.0, 0.1])
+def test_no_variance(sparse_backend, solver, value):
+    model = sparse_backend.fit(scipy.sparse.csr_array(np.full((50, 3), value)), svd_solver=solver)
+    assert_array_equal(model.explained_variance_ratio_, 0)
+
+
+def test_tied_variances(sparse_backend, solver):
+    X = scipy.sparse.csr_array(np.tile(np.eye(30), (10, 1)))
+    assert_allclose(sparse_backend.fit(X, 3, svd_solver=solver).explained_variance_, [10 / 299] * 3)
+
+
+@pytest.mark.parametrize("kind", [scipy.sparse.csr_array, scipy.sparse.csc_array])
+def test_duplicate_entries_add_up_and_are_left_alone(sparse_backend, solver, kind):
+    rng = np.random.default_rng(0)
+    X = kind((rng.random(600), rng.integers(20, size=600), np.arange(21) * 30), shape=(20, 20))
+    given = sparse_backend.put(X)
+    assert_accurate(sparse_backend.pca(3, svd_solver=solver).fit(given), X)
+    assert given.data.size == 600
+
+
+def test_a_large_matrix_is_never_made_dense():
+    rng = np.random.default_rng(0)
+    X = scipy.sparse.random_array((40_000, 30_000), density=1e-4, format="csr", rng=rng)
+    X = X @ scipy.sparse.diags_array(np.r_[1e7, 300, 200, 100, np.ones(29_996)])
+    model = gpupca.PCA(3, device="cpu")
+    assert peak_bytes(model.fit_transform, X) < 100e6
+    assert_allclose(
+        model.explained_variance_, np.sort(X[:, :4].toarray().var(axis=0, ddof=1))[:0:-1], rtol=1e-3
+    )
+    assert gpupca.PCA(0.5, device="cpu").fit(X).n_components_ == 1
