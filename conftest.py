@@ -3,11 +3,16 @@
 import importlib.util
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
 os.environ["MPLBACKEND"] = "Agg"
-# Idle BLAS threads should sleep at once, rather than spin while another test process needs the core.
+# Subprocesses must find the package in a checkout that was never installed.
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
+)
+# Idle BLAS threads should sleep at once, not spin while another test process needs the core.
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OPENBLAS_THREAD_TIMEOUT"] = "4"
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -15,6 +20,15 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 def pytest_addoption(parser):
     parser.addoption("--require-cuda", action="store_true", help="fail unless a GPU is usable")
+    parser.addoption("--small", action="store_true", help="check the benchmarks on tiny inputs")
+    parser.addoption("--results", default="results", help="the folder for benchmark reports")
+
+
+def pytest_itemcollected(item):
+    parameters = getattr(item, "callspec", None) and item.callspec.params.values()
+    on_cuda = any(isinstance(value, str) and value.startswith("cuda") for value in parameters or ())
+    if on_cuda or "cupy" in getattr(item, "fixturenames", ()):
+        item.add_marker("cuda")
 
 
 def pytest_configure(config):

@@ -5,6 +5,8 @@ import scipy.linalg
 import scipy.sparse
 import scipy.sparse.linalg
 
+from tests.reference import BOUNDS
+
 
 def factors(rows, columns, dtype="float32", *, decay=0.5, noise=0.3, rank=256, seed=0, out=None):
     """Random orthogonal factors with deviations 10 / i**decay, plus noise and means near ±3."""
@@ -14,7 +16,7 @@ def factors(rows, columns, dtype="float32", *, decay=0.5, noise=0.3, rank=256, s
     axes = (axes * (10 / np.arange(1, rank + 1) ** decay)[:, None]).astype(dtype)
     mean = (3 * rng.standard_normal(columns)).astype(dtype)
     X = np.empty((rows, columns), dtype) if out is None else out
-    for part in _parts(rows, columns):
+    for part in parts(rows, columns):
         count = part.stop - part.start
         block = rng.standard_normal((count, rank), dtype) @ axes + mean
         X[part] = block + noise * rng.standard_normal((count, columns), dtype)
@@ -30,13 +32,13 @@ def log_counts(rows, columns, density, dtype="float32", clusters=24, seed=0):
     for _ in range(30):
         level *= density / np.mean(-np.expm1(-level * rates))
     blocks = []
-    for part in _parts(rows, columns):
+    for part in parts(rows, columns):
         counts = rng.poisson(level * rates[rng.integers(clusters, size=part.stop - part.start)])
         blocks.append(scipy.sparse.csr_array(counts).astype(dtype).log1p())
     return scipy.sparse.vstack(blocks, format="csr")
 
 
-def _parts(rows, columns):
+def parts(rows, columns):
     size = max(2**22 // columns, 1)
     return [slice(start, min(start + size, rows)) for start in range(0, rows, size)]
 
@@ -53,9 +55,9 @@ def reference_variances(X, count):
     else:
         mean, order = X.mean(axis=0, dtype=float), min(rows, columns)
         if rows >= columns:
-            blocks = (X[part] - mean for part in _parts(rows, columns // 4 + 1))
+            blocks = (X[part] - mean for part in parts(rows, columns // 4 + 1))
         else:
-            blocks = ((X[:, part] - mean[part]).T for part in _parts(columns, rows // 4 + 1))
+            blocks = ((X[:, part] - mean[part]).T for part in parts(columns, rows // 4 + 1))
         matrix = sum(block.T @ block for block in blocks)
         if order > 2500 and count < order // 20:
             values = scipy.sparse.linalg.eigsh(matrix, count, return_eigenvectors=False)
@@ -68,3 +70,20 @@ def variance_error(found, right):
     """The worst relative error of the returned variances."""
     found = np.asarray(found, float)
     return float(np.abs(found / right[..., : found.shape[-1]] - 1).max())
+
+
+def assert_promise(model, X, right):
+    """Assert docs/accuracy.md's bounds, given the reference variances."""
+    rtol, a, r, b = BOUNDS[model.components_.dtype.name]
+    variances, axes = model.explained_variance_.astype(float), model.components_.T.astype(float)
+    singular = np.sqrt(right[: len(variances)])
+    assert (np.abs(np.sqrt(variances) - singular) <= rtol * singular + a * singular[0]).all()
+    cuts = parts(*X.shape)
+    mean = sum(X[part].astype(float).sum(axis=0) for part in cuts) / X.shape[0]
+    product = 0
+    for part in cuts:
+        block = X[part].astype(float)
+        scores = block @ axes - mean @ axes
+        product += block.T @ scores - np.outer(mean, scores.sum(axis=0))
+    residuals = np.linalg.norm(product / (X.shape[0] - 1) - axes * variances, axis=0)
+    assert (residuals <= r * variances + b * variances[0]).all()

@@ -9,7 +9,7 @@ from .accuracy import Tolerance
 from .arrays import EPS, Array, Device, Host
 from .spectrum import WELL_CONDITIONED, Spectrum, orthonormalize, orthonormalize_once
 
-#: Residuals stall at a few times the products' rounding, so they are driven no lower than this many.
+#: Residuals stall at a few times the products' rounding, so they are driven only to this many.
 STALL = 16
 #: An iteration that sets no new record in this many products has stalled for another reason.
 PATIENCE = 500
@@ -99,7 +99,7 @@ def leading_pairs(
                     schedule=wider,
                     rng=rng,
                 )
-            axes = device.matmul(vectors[:count, :], basis[:used, :])
+            axes = orthonormalize(device, device.matmul(vectors[:count, :], basis[:used, :]))
             return Spectrum(values[:count], axes, np.fmin(residuals, residuals**2 / gaps))
         if not forecast.worth_continuing(step, excess):
             return None

@@ -66,7 +66,9 @@ def install():
             memGetInfo=lambda: (machine.free, machine.free),
         ),
     )
-    pool = SimpleNamespace(free_bytes=int, get_limit=int, used_bytes=int, free_all_blocks=int)
+    pool = SimpleNamespace(
+        free_bytes=int, get_limit=int, used_bytes=int, total_bytes=int, free_all_blocks=int
+    )
     own = {
         "__version__": cupy.__version__,
         "ndarray": arrays.ndarray,

@@ -1,0 +1,96 @@
+"""Streams, memory maps and Dask."""
+
+import numpy as np
+import pytest
+import sklearn.decomposition
+
+import gpupca
+from tests.memory import peak_bytes
+
+from . import data
+from .timing import duration
+
+
+@pytest.fixture
+def record(report):
+    def add(job, mine, name, peer, target, right):
+        report(
+            "Large data",
+            job=job,
+            gpupca=duration(mine.seconds),
+            error=f"{data.variance_error(mine.result, right):.0e}",
+            against=name,
+            its_time=duration(peer.seconds),
+            its_error=f"{data.variance_error(peer.result, right):.0e}",
+            ratio=f"{peer.seconds / mine.seconds:.2f}x",
+            target=f"{target}x",
+        )
+        assert data.variance_error(mine.result, right) < 1e-4
+
+    return add
+
+
+def test_partial_fit(race, record, size):
+    X = data.factors(*size(200_000, 256))
+
+    def stream(model):
+        for start in range(0, len(X), 5000):
+            model.partial_fit(X[start : start + 5000])
+        return model.explained_variance_
+
+    mine, others = race(
+        lambda: stream(gpupca.IncrementalPCA(20, device="cpu")),
+        {"peer": lambda: stream(sklearn.decomposition.IncrementalPCA(20))},
+    )
+    job = "partial_fit 200,000×256 in batches of 5,000, k=20"
+    record(job, mine, "scikit-learn", others["peer"], 10, data.reference_variances(X, 20))
+
+
+def test_memory_map(race, record, report, size, tmp_path):
+    shape, path = size(7_812_500, 256), tmp_path / "X.npy"
+    try:
+        data.factors(*shape, out=np.lib.format.open_memmap(path, "w+", "float32", shape)).flush()
+        mapped = np.load(path, mmap_mode="r")
+        held, model = np.array(mapped), gpupca.PCA(20, device="cpu")
+        mine, others = race(
+            lambda: model.fit(mapped).explained_variance_,
+            {"peer": lambda: model.fit(held).explained_variance_},
+        )
+        right = data.reference_variances(held, 20)
+        record(
+            "8 GB memory map, 256 columns, k=20",
+            mine,
+            "itself, in memory",
+            others["peer"],
+            0.8,
+            right,
+        )
+        for name, X in (("8 GB", mapped), ("0.8 GB", mapped[: len(mapped) // 10])):
+            report("Memory", memory_map=name, allocated=f"{peak_bytes(model.fit, X) / 1e6:.1f} MB")
+    finally:
+        path.unlink(missing_ok=True)
+
+
+def test_dask(race, record, size):
+    peer = pytest.importorskip("dask_ml.decomposition")
+    import dask.array
+    import distributed
+
+    X = data.factors(*size(2_000_000, 256))
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+    }
+    with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
+        parts = [(client.scatter(part), part.shape) for part in np.array_split(X, 16)]
+        rows = dask.array.concatenate(
+            [dask.array.from_delayed(*part, X.dtype) for part in parts]
+        ).persist()
+        mine, others = race(
+            lambda: gpupca.PCA(20, device="cpu").fit(rows).explained_variance_,
+            {"peer": lambda: peer.PCA(20).fit(rows).explained_variance_},
+        )
+    job = "Dask 2,000,000×256, k=20, two workers"
+    record(job, mine, "dask-ml", others["peer"], 5, data.reference_variances(X, 20))
