@@ -3,6 +3,8 @@
 import importlib.util
 import os
 import shutil
+import signal
+import threading
 from pathlib import Path
 
 import pytest
@@ -47,6 +49,16 @@ def pytest_configure(config):
 
 def pytest_report_header(config):
     return f"CUDA back end: {config.cuda or 'not tested (needs CuPy, and a GPU or g++)'}"
+
+
+@pytest.fixture
+def interrupt():
+    """A function that presses Ctrl-C, which a process started in the background would ignore."""
+    if threading.current_thread() is not threading.main_thread():
+        pytest.skip("signals go to the main thread")
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield lambda: signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+    signal.signal(signal.SIGINT, previous)
 
 
 @pytest.fixture

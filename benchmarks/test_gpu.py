@@ -93,8 +93,8 @@ def gpu_peers(cupy, host, given, count, error_of):
         found["cuML's algorithm in CuPy"] = lambda: cuml_algorithm(cupy, given, count, project)
 
     def through_array_api(solver):
-        make = lambda: sklearn.decomposition.PCA(
-            count, svd_solver=solver, power_iteration_normalizer="QR"
+        make = partial(
+            sklearn.decomposition.PCA, count, svd_solver=solver, power_iteration_normalizer="QR"
         )
         with sklearn.config_context(array_api_dispatch=True):
             return estimator(make, cupy.asarray(given), project)()

@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import signal
 import subprocess
 import sys
 import threading
@@ -239,14 +238,14 @@ def test_refusal(report):
 
 
 @pytest.mark.parametrize(("columns", "count"), [(64, 8), (2_000, None), (4_000, 20)])
-def test_interrupt(report, small, columns, count):
+def test_interrupt(report, small, interrupt, columns, count):
     X = np.broadcast_to(data.factors(1, columns), (10**10 // columns, columns))
     delay, sent = 0.05 if small else 1.5, []
     threading.Timer(
         delay,
         lambda: (
             sent.append(time.perf_counter()),
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT),
+            interrupt(),
         ),
     ).start()
     with pytest.raises(KeyboardInterrupt):

@@ -45,6 +45,7 @@ def read_only(X):
 def shrink(monkeypatch, size=1 << 12):
     """Make small data take the paths of large data: blocks, threads and float32 products."""
     monkeypatch.setattr(plan, "SMALL_JOB", 0)
+    monkeypatch.setattr(plan, "SMALL_GAIN", -np.inf)
     monkeypatch.setattr(source, "THREADED_WORK", 0)
     monkeypatch.setattr(CpuBackend, "merge_rows", 1)
     cut = lambda self, resident, line: size  # noqa: E731

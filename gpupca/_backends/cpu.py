@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import TypeVar
 
@@ -161,10 +161,12 @@ class CpuBackend(Backend):
     def eigh(self, matrix: Array, count: int) -> tuple[Host, Array]:
         order = len(matrix)
         if order >= 200 and 0 < count <= order // 8:
+            # SciPy has a BLAS of its own, whose threads would fight NumPy's while those spin.
+            with self.steady() if order < 1500 else nullcontext():
+                values, vectors, found, _, failed = scipy.linalg.lapack.dsyevr(
+                    matrix.T, range="I", il=order - count + 1, iu=order, lower=1, lwork=64 * order
+                )
             # The subset driver can fail on tied eigenvalues, or return too few of them.
-            values, vectors, found, _, failed = scipy.linalg.lapack.dsyevr(
-                matrix.T, range="I", il=order - count + 1, iu=order, lower=1, lwork=64 * order
-            )
             if found == count and not failed:
                 return values[:count][::-1], np.ascontiguousarray(vectors.T[::-1])
         # SciPy's is a little faster on a large matrix, and slower to call.

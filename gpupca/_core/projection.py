@@ -119,7 +119,7 @@ class Projection:
         self, device: Device, dtype: Precision, unit: float, score_weights: Host | None
     ) -> RowFunction:
         """Prepare each row's squared residual plus its weighted squared scores, in `unit`."""
-        xp, (count, width) = device.xp, self.axes.shape
+        count, width = self.axes.shape
         scale = unit * (np.ones(width) if self.scale is None else self.scale)
         centring = Centring.split(self.mean, None, scale, dtype).on(device)
         axes = device.asarray(self.axes, dtype)
@@ -133,7 +133,7 @@ class Projection:
                 # |row|² - |scores|² would cancel where the model fits well.
                 residuals = scores @ axes
                 residuals -= rows
-                total = total + xp.sum(residuals * residuals, axis=1)
+                total = total + device.squares(residuals.T)
             return total
 
         return distances

@@ -1,6 +1,7 @@
 """The result of a solver, and the conventions that make axes unique."""
 
 from dataclasses import dataclass
+from enum import Enum, auto
 
 import numpy as np
 
@@ -28,6 +29,15 @@ class Spectrum:
     def errors(self, count: int) -> Host | float:
         """Return `error` for the leading values."""
         return self.error[:count] if isinstance(self.error, np.ndarray) else self.error
+
+
+class Shortfall(Enum):
+    """Why a solver gives no spectrum."""
+
+    #: Its float32 products may have broken the accuracy promise.
+    PRECISION = auto()
+    #: Its iteration would take longer than a direct solver.
+    PACE = auto()
 
 
 def descending_eigh(xp: Array, matrix: Array, count: int) -> tuple[Array, Array]:

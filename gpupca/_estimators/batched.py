@@ -7,6 +7,7 @@ from functools import partial
 from numbers import Integral
 from typing import Any
 
+import numpy as np
 from array_api_compat import array_namespace
 from sklearn.utils._param_validation import Interval, validate_params
 
@@ -73,13 +74,14 @@ class BatchedPCA:
                 else xp.astype(interchange.like(values, array), wide, copy=False)
             )
 
-        with interchange.at_home(array):
-            if not xp.all(xp.isfinite(array)):
-                checks.refuse_non_finite_stack(array, 0, shape[:-2])
+        with interchange.at_home(array), np.errstate(all="ignore"):
             model = (self.mean_, self.scale_, self.components_, self.explained_variance_)
             result = formula(xp, *map(beside, (array, *model)))
             if interchange.precision_of(given) == "float32":
                 result = xp.astype(result, xp.float32)
+            if not xp.all(xp.isfinite(result)):  # NaN survives a product.
+                checks.refuse_non_finite_stack(array, 0, shape[:-2])
+                raise checks.overflow()
             return interchange.like(result, given)
 
 

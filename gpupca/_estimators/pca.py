@@ -166,6 +166,7 @@ class PCA(Model):
             fraction=request.fraction is not None,
             density=source.density,
             rereadable=source.rereadable,
+            read_seconds=source.read_seconds(),
             solver=solver,
             oversamples=self.n_oversamples,
             # Power iterations come on top of one product to sample and one to project.

@@ -3,13 +3,17 @@
 import numpy as np
 
 from .._backends.portable import Backend
-from .._core.spectrum import RESOLUTION, Spectrum
-from .eigen import checked_eigh
+from .._core.accuracy import Tolerance
+from .._core.spectrum import RESOLUTION, Shortfall, Spectrum
+from .eigen import checked_eigh, leading
 from .passes import Standardized
 from .problem import Problem
 
+#: Drives an iteration until its variances are as good as a direct solver's.
+ONE_PASS = Tolerance(singular=1e-15, singular_floor=0, axis=1e-9, axis_floor=1e-14)
 
-def covariance_eigh(data: Standardized) -> Spectrum | None:
+
+def covariance_eigh(data: Standardized) -> Spectrum | Shortfall:
     """Decompose ``Z.T @ Z``.
 
     It costs n * p * p operations in the one pass that reads the moments, and a few p x p matrices.
@@ -23,6 +27,6 @@ def covariance_eigh(data: Standardized) -> Spectrum | None:
 
 def from_moments(backend: Backend, problem: Problem) -> Spectrum:
     """Decompose ``Z.T @ Z`` when the data is gone. Variances are good to 100 eps of the largest."""
-    count = problem.columns if problem.request.count is None else max(problem.request.count, 1)
-    values, axes = backend.eigh(problem.scatter(backend)[0], count)
+    found = leading(backend, problem, problem.scatter(backend)[0], ONE_PASS)
+    values, axes = found.values, found.axes
     return Spectrum(np.where(values > RESOLUTION * values[0], values, 0), axes)

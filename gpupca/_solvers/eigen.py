@@ -1,22 +1,25 @@
 """Eigenpairs of a scatter or Gram matrix, checked against rounding and refined from the data."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from .._backends.portable import Backend
 from .._core.accuracy import PROMISE, Tolerance, multiplicity, rounding_error
 from .._core.arrays import EPS, Array, Host, Precision
 from .._core.krylov import leading_pairs
-from .._core.spectrum import Spectrum
+from .._core.spectrum import Shortfall, Spectrum
 from .._core.tiles import Tile
 from . import plan
 from .passes import Standardized, add
+from .problem import Problem
 
 
 def search(
-    data: Standardized,
+    backend: Backend,
+    problem: Problem,
+    order: int,
     product: Callable[[Array], Array],
     job: plan.Job,
     *,
@@ -31,19 +34,19 @@ def search(
     `dtype` is that of products with the data; None stands for a matrix. `noise` gives their
     rounding error from the largest eigenvalue found, with the total variance as the unit.
     """
-    problem, rates = data.problem, data.backend.rates()
+    rates = backend.rates()
     fraction = problem.request.fraction if count is None else None
     if count is None:
         count = min(plan.FIRST_GUESS, problem.limit) if fraction else problem.wanted(np.empty(0))
     unit = problem.total or 1.0  # Lanczos squares the eigenvalues, which could overflow.
     while True:
-        schedule, seconds = plan.iteration(job, rates, data.order, count, allowance, dtype)
+        schedule, seconds = plan.iteration(job, rates, order, count, allowance, dtype)
         if seconds > allowance:
             return None
         found = leading_pairs(
-            data.backend,
+            backend,
             lambda rows: product(rows) / unit,
-            data.order,
+            order,
             max(count, 1),
             tolerance=tolerance,
             noise=noise or (lambda top: EPS[dtype or "float64"] * top),
@@ -60,23 +63,29 @@ def search(
         count, allowance = int(min(2 * (count + more), problem.limit)), allowance - seconds
 
 
-def checked_eigh(data: Standardized, matrix: Array, energy: Array) -> Spectrum | None:
-    """Return the spectrum from ``matrix = A.T @ A``, or None if its float32 products fall short."""
-    backend, problem, job = data.backend, data.problem, data.attempt.job
-    tolerance = PROMISE[problem.dtype]
-    count = data.order if job.count is None else max(job.count, 1)
-    direct = plan.eigh_seconds(backend.rates(), data.order, count)
+def leading(backend: Backend, problem: Problem, matrix: Array, tolerance: Tolerance) -> Spectrum:
+    """Return at least the wanted eigenpairs of a matrix, by Krylov if that is the quicker."""
+    order, request = matrix.shape[0], problem.request
+    count = order if request.count is None else max(request.count, 1)
+    direct = plan.eigh_seconds(backend.rates(), order, count)
     found = None
-    if direct > (1.0 if job.fraction else plan.BRIEF if job.count is not None else np.inf):
+    # A share of the variance may need most components, and then the search is wasted.
+    if direct > (1.0 if request.fraction else plan.BRIEF if count < order else np.inf):
+        job = plan.Job(order, order, request.count, problem.dtype)
         found = search(
-            data,
-            lambda rows: rows @ matrix,
-            replace(job, steps=None),
+            *(backend, problem, order, lambda rows: rows @ matrix, job),
             tolerance=tolerance,
             allowance=direct,
             dtype=None,
         )
-    found = found or Spectrum(*backend.eigh(matrix, count))
+    return found or Spectrum(*backend.eigh(matrix, count))
+
+
+def checked_eigh(data: Standardized, matrix: Array, energy: Array) -> Spectrum | Shortfall:
+    """Return the spectrum from ``matrix = A.T @ A``, unless its float32 products fall short."""
+    backend, problem = data.backend, data.problem
+    tolerance = PROMISE[problem.dtype]
+    found = leading(backend, problem, matrix, tolerance)
     values, vectors = found.values, found.axes
 
     checked = min(problem.wanted(values), problem.rank)
@@ -93,11 +102,30 @@ def checked_eigh(data: Standardized, matrix: Array, energy: Array) -> Spectrum |
         good = trusted(energy * worst * multiplicity(backend, matrix, energy))
         if good < checked:
             if data.dtype == "float32":
-                return None
+                return Shortfall.PRECISION
+            if _explains_all(data, values, vectors[:good, :]):
+                return data.spectrum(np.where(np.arange(len(values)) < good, values, 0), vectors)
             if vectors.shape[0] < data.order:
                 values, vectors = backend.eigh(matrix, data.order)
             values, vectors = _refine(data, values, vectors, good)
     return data.spectrum(values, vectors)
+
+
+def _explains_all(data: Standardized, values: Host, known: Array) -> bool:
+    """Tell whether a few axes leave nothing of the data, which is cheaper than solving for it."""
+    count = known.shape[0]
+    if not 0 < 4 * count < data.order or values[count] > 1e-13 * values[0]:
+        return False
+    left = data.fold(partial(_residual_squares, known), add)
+    floor = PROMISE[data.problem.dtype].singular_floor
+    return bool(float(data.backend.xp.sum(left)) <= (floor / 2) ** 2 * values[0])
+
+
+def _residual_squares(axes: Array, tile: Tile) -> Array:
+    rows, axes = tile.dense(), tile.device.asarray(axes)
+    residuals = (rows @ axes.T) @ axes
+    residuals -= rows
+    return tile.device.squares(residuals)
 
 
 def _refine(data: Standardized, values: Host, vectors: Array, good: int) -> tuple[Host, Array]:

@@ -9,17 +9,18 @@ import numpy as np
 from .._backends import memory
 from .._backends.portable import Backend
 from .._core.arrays import Host
-from .._core.spectrum import Spectrum, orient
+from .._core.spectrum import Shortfall, Spectrum, orient
 from .._sources.source import Source
 from .covariance import covariance_eigh
 from .gram import gram_eigh
 from .iterative import krylov
 from .passes import Attempt, Standardized
+from .pilot import foresees_doubt
 from .plan import Job, SolverName, Step, plan
 from .problem import Problem, Request, storage_precision
 from .qr import full_svd
 
-SOLVERS: dict[SolverName, Callable[[Standardized], Spectrum | None]] = {
+SOLVERS: dict[SolverName, Callable[[Standardized], Spectrum | Shortfall]] = {
     "covariance_eigh": covariance_eigh,
     "gram_eigh": gram_eigh,
     "krylov": krylov,
@@ -56,13 +57,18 @@ def plan_for(job: Job, backend: Backend) -> list[Step]:
 
 def solve(source: Source, backend: Backend, request: Request, job: Job) -> Fit:
     """Try the plan's solvers until one meets the accuracy promise."""
+    too_slow = None
     for step in plan_for(job, backend):
+        quick = (step.solver, step.dtype) == ("covariance_eigh", "float32")
+        if step.solver == too_slow or (quick and foresees_doubt(source, backend, request)):
+            continue
         source.reused = source.reused or step.solver != "covariance_eigh"
         backend.reserved = step.memory
         attempt = Attempt(source, backend, request, job, step)
         data = attempt.standardize(full=step.solver == "covariance_eigh")
         spectrum = SOLVERS[step.solver](data)
-        if spectrum is None:
+        if isinstance(spectrum, Shortfall):
+            too_slow = step.solver if spectrum is Shortfall.PACE else too_slow
             continue
         problem = data.problem
         count = problem.wanted(spectrum.values)

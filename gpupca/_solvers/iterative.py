@@ -8,7 +8,7 @@ import numpy as np
 
 from .._core.accuracy import PRODUCT_ERROR, PROMISE, Tolerance, rounding_error
 from .._core.arrays import EPS, Array
-from .._core.spectrum import Spectrum, householder
+from .._core.spectrum import Shortfall, Spectrum, householder
 from .eigen import search
 from .passes import Standardized
 
@@ -16,8 +16,8 @@ from .passes import Standardized
 ROUND_RANGE = 1e-4
 
 
-def krylov(data: Standardized) -> Spectrum | None:
-    """Iterate with ``Z.T @ (Z @ V)``, never forming a square matrix. None means it would not pay.
+def krylov(data: Standardized) -> Spectrum | Shortfall:
+    """Iterate with ``Z.T @ (Z @ V)``, never forming a square matrix.
 
     Each product is one pass of 4 operations for each stored value and vector. Five to fifteen are
     usual, more on a flat spectrum. Memory is a small multiple of k vectors.
@@ -27,7 +27,7 @@ def krylov(data: Standardized) -> Spectrum | None:
         return _iterate(data)
 
 
-def _iterate(data: Standardized) -> Spectrum | None:
+def _iterate(data: Standardized) -> Spectrum | Shortfall:
     backend, problem, attempt = data.backend, data.problem, data.attempt
     tolerance, tol = PROMISE[problem.dtype], problem.request.tol
     approximate = attempt.job.steps is not None or tol > tolerance.singular
@@ -35,11 +35,17 @@ def _iterate(data: Standardized) -> Spectrum | None:
         tolerance, singular=max(tolerance.singular, tol), axis=max(tolerance.axis, tol)
     )
     find = partial(
-        search, data, job=attempt.job, allowance=attempt.step.allowance, dtype=data.dtype
+        search,
+        backend,
+        problem,
+        data.order,
+        job=attempt.job,
+        allowance=attempt.step.allowance,
+        dtype=data.dtype,
     )
     found = find(data.product, tolerance=tolerance)
     if found is None:
-        return None
+        return Shortfall.PACE
     spectrum = data.spectrum(found.values, found.axes)
     checked = min(problem.wanted(found.values), problem.rank)
     values, axes = found.values[:checked], spectrum.axes[:checked, :]
@@ -52,7 +58,7 @@ def _iterate(data: Standardized) -> Spectrum | None:
     if approximate or tolerance.trusted(values, error, found.values[0]) == checked:
         return spectrum
     if data.dtype == "float32":
-        return None
+        return Shortfall.PRECISION
     return _deflating(data, find, tolerance, found.values[0], spectrum.axes.shape[0])
 
 
@@ -62,7 +68,7 @@ def _deflating(
     tolerance: Tolerance,
     top: float,
     count: int,
-) -> Spectrum | None:
+) -> Spectrum | Shortfall:
     """Find the large components to full precision, then look for the rest in what they leave."""
     xp, problem = data.backend.xp, data.problem
     values, known = np.empty(0), data.backend.empty((0, data.order), "float64")
@@ -83,7 +89,7 @@ def _deflating(
             noise=noise,
         )
         if found is None:
-            return None
+            return Shortfall.PACE
         # What an axis far below the round's largest still holds of the rest would spoil them.
         good = max(int(np.count_nonzero(found.values > ROUND_RANGE * found.values[0])), 1)
         values = np.concatenate([values, found.values[:good]])

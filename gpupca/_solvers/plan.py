@@ -18,6 +18,8 @@ SolverName: TypeAlias = Literal["covariance_eigh", "gram_eigh", "krylov", "full"
 MAX_ORDER = 24_000
 #: Below this many operations, a float32 attempt saves less than its escalation would cost.
 SMALL_JOB = 2e7
+#: So does one that is expected to save less than this share of the time.
+SMALL_GAIN = 0.2
 #: No iteration beats a direct method that takes fewer seconds than this.
 BRIEF = 4e-3
 #: Where a search for a share of the variance starts.
@@ -38,6 +40,8 @@ class Job:
     fraction: bool = False
     density: float | None = None
     rereadable: bool = True
+    #: What it costs to read the data once, beyond reading main memory.
+    read_seconds: float = 0.0
     solver: SolverName | Literal["auto"] = "auto"
     oversamples: int = 10
     #: Krylov's products, when the user has asked for an approximation.
@@ -82,6 +86,8 @@ def iteration(
         size, flops = 2 * job.rows * job.columns, getattr(rates, dtype)
         passes = (6 if dtype == "float32" else 12) * size / rates.bandwidth
 
+    passes += 0 if dtype is None else job.read_seconds
+
     def estimate(block: int) -> tuple[Schedule, float]:
         capacity = Schedule(block).capacity(count)
         # Measured on variances that fall as 1/i.
@@ -119,7 +125,7 @@ def _direct(job: Job, rates: Rates, solver: SolverName, dtype: Precision) -> Ste
     order, length = (job.rows, job.columns) if transposed else (job.columns, job.rows)
     count = min(job.rows, job.columns) if job.count is None else job.count
     itemsize = 4 if dtype == "float32" else 8
-    touch = 3 * itemsize * order * length / rates.bandwidth
+    touch = 3 * itemsize * order * length / rates.bandwidth + job.read_seconds
     if solver == "full":
         seconds = (
             touch + 6 * length * order**2 / rates.float64 + 3 * eigh_seconds(rates, order, order)
@@ -145,6 +151,7 @@ def _krylov(job: Job, rates: Rates, dtype: Precision, allowance: float) -> Step:
     seconds += (
         (2 if transposed else 1) * (12 if dtype == "float32" else 24) * stored / rates.bandwidth
     )
+    seconds += (2 if transposed else 1) * job.read_seconds
     vectors = min(2 * schedule.capacity(count), 6 * order)
     memory = 8.0 * order * vectors + 32 * count * job.columns * transposed
     if min(schedule.capacity(count), order) > MAX_ORDER:
@@ -169,6 +176,8 @@ def plan(job: Job, rates: Rates, free_memory: float, exact_float32: bool = True)
     else:
         direct = job.solver
     steps = [_direct(job, rates, direct, dtype) for dtype in dtypes]
+    if quick and steps[0].seconds > (1 - SMALL_GAIN) * steps[1].seconds:
+        del steps[0]
     needed, fits = steps[0].memory, steps[0].memory < free_memory
     allowance = steps[0].seconds if fits else inf
     if not fits:

@@ -9,7 +9,7 @@ from .._backends import interchange
 from .._backends.portable import Backend
 from .._core.arrays import Array
 from . import checks, outputs
-from .source import Prepare, Source
+from .source import STORAGE_RATE, Prepare, Source
 
 #: Up to this many values, cutting an array into blocks would take longer than the arithmetic.
 FEW_VALUES = 1 << 16
@@ -57,11 +57,13 @@ class ArraySource(Source):
         self.rows, self.columns = self.array.shape
         self.dtype = interchange.precision_of(self.array)
         if isinstance(self.array, np.ndarray):
+            self.mapped = data.nbytes if isinstance(data, np.memmap) else 0
             return
         if interchange.is_foreign(self.array):
             self.example = self.array
         else:  # Reading part of a stored chunk costs as much as reading all of it.
             self.alignment = tuple(self.array.chunks or (1, 1))
+            self.read_rate = STORAGE_RATE
         self._views: dict[Backend, Array] = {}
 
     def read(self, backend: Backend, span: slice, axis: int) -> Array:

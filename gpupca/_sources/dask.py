@@ -13,7 +13,7 @@ from .._backends.cpu import CpuBackend
 from .._backends.portable import Backend
 from .._core.arrays import Array, Host, is_sparse
 from . import checks
-from .source import BlockFunction, Pass, Prepare, Source, merge_present
+from .source import STORAGE_RATE, BlockFunction, Pass, Prepare, Source, merge_present
 
 T = TypeVar("T")
 
@@ -23,6 +23,9 @@ FAN_IN = 4
 
 class DaskSource(Source):
     """A 2-D Dask array of dense or sparse chunks. Its workers resolve `device` themselves."""
+
+    # Its chunks may be read or computed afresh in each pass.
+    local, read_rate = False, STORAGE_RATE
 
     def __init__(self, data: Any, open_matrix: Callable[[Any], Source]) -> None:
         checks.check_matrix_shape(data.shape)

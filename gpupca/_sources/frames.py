@@ -27,6 +27,8 @@ def is_frame(data: Any) -> bool:
 class FrameSource(Source):
     """A table of numeric columns, or of one column that holds a vector in each row."""
 
+    read_rate = 8e9
+
     def __init__(self, data: Any) -> None:
         if is_instance(data, "pyarrow", "RecordBatch"):
             import pyarrow
@@ -48,6 +50,8 @@ class FrameSource(Source):
             narrow = self._check_pandas() if self._is_pandas else self._check_schema()
             self.frame, self.names = data, _names(self._table.columns)
         self.dtype = "float32" if narrow else "float64"
+        if not (self._is_pandas or self._nested):  # Each block costs a call for each column.
+            self.alignment = (max(min(512, 2**24 // max(self.columns, 1)), 1), 1)
 
     def read(self, backend: Backend, span: slice, axis: int) -> Array:
         if self._nested:
@@ -83,7 +87,11 @@ class FrameSource(Source):
 
     def _check_schema(self) -> bool:
         """Do as `_check_pandas`, for any other table."""
-        schema = self._table.schema
+        # Narwhals translates each column's dtype, so it is shown one column of each.
+        native = self._table.to_native()
+        dtypes = native.schema.types if self._table.implementation.is_pyarrow() else native.dtypes
+        examples = sorted({dtype: index for index, dtype in list(enumerate(dtypes))[::-1]}.values())
+        schema = self._table[:, examples].schema
         for name, dtype in schema.items():
             if not (dtype.is_numeric() or dtype == nw.Boolean):
                 raise checks.not_numbers(f"Column {name!r} holds {dtype} values")

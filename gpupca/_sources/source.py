@@ -10,7 +10,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from .._backends import interchange
+from .._backends import interchange, memory
 from .._backends.choice import choose_backend
 from .._backends.cpu import CpuBackend
 from .._backends.portable import Backend, Read, spans
@@ -32,6 +32,8 @@ TOUCH = 30
 THREADED_WORK = 1.5e8
 #: Workers each hold a few results. Past this many bytes in all, BLAS does the threading.
 THREADED_MEMORY = 2e9
+#: The assumed bytes a second from a disk or a network.
+STORAGE_RATE = 5e8
 
 
 def is_instance(value: Any, module: str, name: str) -> bool:
@@ -69,6 +71,12 @@ class Source:
     #: The stored share of a sparse matrix.
     density: float | None = None
     rereadable = True
+    #: Whether `reads` works in this process.
+    local = True
+    #: Bytes a second at which blocks can be read, where they are not simply views.
+    read_rate = np.inf
+    #: Bytes in memory maps. If they outgrow memory, each pass reads the disk again.
+    mapped = 0
     #: Blocks should start at multiples of these rows and columns.
     alignment: tuple[int, ...] = (1, 1)
     weights: Host | None = None
@@ -102,6 +110,12 @@ class Source:
         return int(
             self.assumed_rows() * self.columns * (1 if self.density is None else self.density)
         )
+
+    def read_seconds(self) -> float:
+        """Estimate the time that each pass spends reading."""
+        uncached = self.mapped > memory.NEGLIGIBLE and self.mapped > memory.host_memory()
+        rate = STORAGE_RATE if uncached else self.read_rate
+        return self.stored() * (4 if self.dtype == "float32" else 8) / rate
 
     def count_rows(self) -> None:
         """Set `rows` if it is unknown and can be found without using the data up."""
@@ -180,13 +194,13 @@ class Source:
             whole = outputs.allocate(
                 backend if direct else CpuBackend(), (self.rows, *tail), self.dtype
             )
-        # Sparse rows cost little each, unless the result needs them dense.
-        touched = self.columns * (self.density if self.density is not None and tail else 1)
 
         def apply(span: slice, block: Array) -> Array:
             length, start = block.shape[0], span.start if direct else 0
             target = whole if direct else backend.empty((length, *tail), self.dtype)
-            for part in backend.chunks(length, int(max(touched, width)), least=256):
+            # Sparse rows are slow to cut, and need no scratch unless the result makes them dense.
+            least = length if is_sparse(block) and tail else 256
+            for part in backend.chunks(length, max(self.columns, width), least):
                 rows = block if part.stop - part.start == length else block[part, :]
                 first_row = self.first_row + span.start + part.start
                 result = outputs.checked(backend, function, rows, self.dtype, first_row)
@@ -211,7 +225,9 @@ class Source:
         """Yield the function's result for each block. `width` is that of its output rows."""
         length, across = self.length(job.axis), self.length(1 - job.axis) or 1
         stored = max(across * (1 if self.density is None else 3 * self.density), width, 1)
-        work = (across if job.dense else stored) * (job.work + TOUCH) * (length or np.inf)
+        # An operation on sparse data takes as long as several on dense.
+        values = across if job.dense or self.density is None else 5 * stored
+        work = max(values, width) * (job.work + TOUCH) * (length or np.inf)
         resident = interchange.gpu_index(self.example) is not None
         parallel = work > THREADED_WORK or length is None
         line = stored * (4 if self.dtype == "float32" else 8)

@@ -1,4 +1,4 @@
-"""SciPy and CuPy sparse matrices, as CSR blocks that are private copies."""
+"""SciPy and CuPy sparse matrices, as CSR blocks with no duplicate entries."""
 
 from typing import Any
 
@@ -60,16 +60,21 @@ class SparseSource(Source):
             span.stop - span.start,
         )
         keep = last - first < self._room
+        dtype = "float64" if keep else self.dtype
         with interchange.at_home(matrix):
+            usable = axis == 0 and matrix.dtype == dtype and matrix.has_canonical_format
+            if usable and length == self.rows:
+                return matrix
             parts = (
-                matrix.data[first:last].astype("float64" if keep else self.dtype),
+                matrix.data[first:last].astype(dtype),
                 matrix.indices[first:last].copy(),
                 matrix.indptr[span.start : span.stop + 1] - first,
             )
             block = type(matrix)(
                 parts, shape=(self.rows, length) if axis else (length, self.columns)
             )
-            block.sum_duplicates()
+            if not matrix.has_canonical_format:
+                block.sum_duplicates()
             block = block.tocsr()
         if keep:
             self._kept[key], self._room = block, self._room - (last - first)

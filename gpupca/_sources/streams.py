@@ -94,6 +94,8 @@ class BlockList(_Blocks):
         super().__init__(items[0], open_matrix)
         self._parts = [self._open(item, index) for index, item in enumerate(items)]
         self.rows = sum(part.rows or 0 for part in self._parts)
+        self.mapped = sum(part.mapped for part in self._parts)
+        self.read_rate = min(part.read_rate for part in self._parts)
         if any(part.density is not None for part in self._parts):
             stored = sum(part.stored() for part in self._parts)
             self.density = stored / max(self.rows * self.columns, 1)

@@ -2,7 +2,6 @@
 
 import multiprocessing
 import pickle
-import signal
 import subprocess
 import sys
 import threading
@@ -80,19 +79,19 @@ def test_the_callers_limit_sets_the_workers(monkeypatch, limit):
 
 @pytest.mark.parametrize("solver", SOLVERS[:2])
 @pytest.mark.parametrize("method", ["fit", "fit_transform"])
-def test_ctrl_c_stops_the_workers_and_keeps_the_model(small_blocks, monkeypatch, solver, method):
+def test_ctrl_c_stops_the_workers_and_keeps_the_model(
+    small_blocks, monkeypatch, interrupt, solver, method
+):
     model = gpupca.PCA(3, device="cpu", svd_solver=solver).fit(B)
     before, calls, subtract = pickle.dumps(model), [], CpuBackend.subtract
 
     def interrupted(self, *args):
         calls.append(1)
         if len(calls) == 5:
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            interrupt()
         return subtract(self, *args)
 
     monkeypatch.setattr(CpuBackend, "subtract", interrupted)
-    if threading.current_thread() is not threading.main_thread():
-        pytest.skip("signals go to the main thread")
     with pytest.raises(KeyboardInterrupt):
         getattr(model, method)(X)
     assert len(calls) < 100  # Of 2,500 blocks.

@@ -10,7 +10,7 @@ from gpupca import PCA, IncrementalPCA
 from gpupca._backends.cpu import CpuBackend
 
 from ..optional import need
-from ..reference import B, assert_accurate, decaying
+from ..reference import B, assert_accurate, decaying, reference
 
 
 def stream(batches, *args, put=np.asarray, **kwargs):
@@ -27,6 +27,14 @@ def test_batches_of_any_size_give_the_batch_answer(backend, count, cuts):
     model = stream(np.split(X, cuts), count, put=backend.put, device=backend.device)
     assert model.n_components_ == PCA(count).fit(X).n_components_
     assert_accurate(model, X, one_pass=True)
+
+
+@pytest.mark.parametrize("rows", [5, 1500])
+def test_a_few_components_of_many_columns_are_good_to_rounding(rows):
+    X = decaying(rows, 1000)
+    model, right = IncrementalPCA(4, device="cpu").fit(X), reference(X).variances[:4]
+    assert_allclose(model.explained_variance_, right, rtol=0, atol=100 * 2.0**-52 * right[0])
+    assert_accurate(model, X)
 
 
 def test_early_batches_cannot_hide_the_true_axis():

@@ -1,5 +1,7 @@
 """The planner needs no data and no device."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
@@ -7,6 +9,7 @@ from threadpoolctl import threadpool_limits
 import gpupca
 from gpupca._backends import cuda
 from gpupca._backends.portable import cpu_rates
+from gpupca._solvers.passes import Attempt
 from gpupca._solvers.plan import Job, plan
 
 from ..reference import assert_accurate, decaying, normal, reference
@@ -41,6 +44,26 @@ def test_each_step_is_more_careful_than_the_last():
         ("covariance_eigh", "float32"),
         ("covariance_eigh", "float64"),
     ]
+
+
+def test_data_on_a_disk_is_read_once():
+    job = Job(200_000, 2048, 5, "float32")
+    assert names(job)[0][0] == "krylov"
+    assert names(replace(job, read_seconds=3.0))[0][0] == "covariance_eigh"
+
+
+def test_a_sample_foresees_that_float32_will_not_do(monkeypatch):
+    tried, standardize = [], Attempt.standardize
+
+    def watched(self, **options):
+        tried.append(self.step.dtype)
+        return standardize(self, **options)
+
+    monkeypatch.setattr(Attempt, "standardize", watched)
+    steep = (normal(50_000, 50) * 0.7 ** np.arange(50) @ normal(50, 50)).astype("f4")
+    assert_accurate(gpupca.PCA(device="cpu").fit(steep), steep)
+    assert_accurate(gpupca.PCA(2, device="cpu").fit(steep), steep)
+    assert tried == ["float64", "float32"]
 
 
 def test_tensor_cores_favour_the_direct_solver():
