@@ -14,9 +14,6 @@ os.environ["MPLBACKEND"] = "Agg"
 os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
 )
-# Idle BLAS threads should sleep at once, not spin while another test process needs the core.
-if "PYTEST_XDIST_WORKER" in os.environ:
-    os.environ["OPENBLAS_THREAD_TIMEOUT"] = "4"
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
@@ -36,6 +33,9 @@ def pytest_itemcollected(item):
 def pytest_configure(config):
     from gpupca._backends import cuda
 
+    if config.getoption("numprocesses", None):
+        # The test processes' idle BLAS threads should sleep, not spin while another needs the core.
+        os.environ["OPENBLAS_THREAD_TIMEOUT"] = "4"
     obstacle = cuda.obstacle()
     if obstacle is not None and config.getoption("--require-cuda"):
         raise pytest.UsageError(f"--require-cuda: {obstacle} {cuda.INSTALL}")

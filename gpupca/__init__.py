@@ -12,10 +12,6 @@ from ._estimators.pca import PCA
 __version__ = "0.1.0"
 __all__ = ["PCA", "BatchedPCA", "DeviceFallbackWarning", "IncrementalPCA", "batched_pca", "load"]
 
-# Pickles then name the public classes, and outlive any rearrangement of the private modules.
-for _public in (PCA, IncrementalPCA, BatchedPCA, DeviceFallbackWarning):
-    _public.__module__ = __name__
-
 
 def __getattr__(name: str) -> Any:
     if name == "plot":  # It imports matplotlib, which is optional and slow to load.

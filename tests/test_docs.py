@@ -28,11 +28,8 @@ def test_a_pages_code_runs(page, tmp_path, monkeypatch):
     names = {"__name__": "manual"}
     exec(compile(code, str(page), "exec"), names)
     pyplot.close("all")
-    assert any(
-        hasattr(value, "components_")
-        for value in names.values()
-        if type(value).__module__ == "gpupca"
-    )
+    models = [value for value in names.values() if type(value).__module__.startswith("gpupca")]
+    assert any(hasattr(model, "components_") for model in models)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -126,6 +126,7 @@ def batched_pca(
     ((500, 2, 6), (500, 40, 2))
     """
     array = real_array(X)
+    array = array if interchange.is_foreign(array) else np.asarray(array)
     shape = tuple(array.shape)
     if len(shape) < 2 or not math.prod(shape):
         raise ValueError(

@@ -185,6 +185,9 @@ class IncrementalPCA(Model):
             return getattr(self._seen.fit, name)
         return object.__getattribute__(self, name)
 
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *(_SOLVED - vars(self).keys() if "_seen" in vars(self) else ())]
+
     def _read(self, source: Source, request: Request, *, warn: bool) -> Seen:
         job = self._one_pass_job(source, request, source.assumed_rows())
         backend = self._backend_to_fit(source, job, warn=warn)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
@@ -25,10 +26,10 @@ from .._backends.cpu import CpuBackend
 from .._backends.portable import Backend
 from .._core.arrays import Array, Host
 from .._core.projection import Projection
-from .._solvers.fit import plan_for
-from .._solvers.plan import SMALL_JOB, Job, plan
+from .._solvers.plan import SMALL_JOB, Job, expected_seconds
 from .._solvers.problem import Request
 from .._sources import checks, is_one_shot, open_source
+from .._sources.arrays import real_array
 from .._sources.progress import Progress
 from .._sources.source import Prepare, Source
 
@@ -197,7 +198,9 @@ class Model(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
         checks.check_not_empty(source.rows, source.columns)
         source.device = self.device
         if sample_weight is not None:
-            source.weigh(sample_weight)
+            if interchange.is_foreign(sample_weight):
+                sample_weight = interchange.to_host(sample_weight)
+            source.weigh(real_array(sample_weight, "sample_weight"))
         return source
 
     def _refuse_one_shot(self, X: Any) -> None:
@@ -214,8 +217,10 @@ class Model(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
         def pays() -> bool:
             if source.stored() * min(job.rows, job.columns) < 10 * SMALL_JOB:
                 return False
-            here = plan_for(job, CpuBackend())[0].seconds
-            there = plan(job, cuda.rates(), np.inf)[0].seconds
+            # A share of the variance may need any number of components.
+            whole = replace(job, fraction=False)
+            there = expected_seconds(whole, cuda.rates())
+            here = expected_seconds(whole, CpuBackend().rates())
             size = source.stored() * np.dtype(source.dtype).itemsize
             return there + cuda.trip_seconds(size) < here
 

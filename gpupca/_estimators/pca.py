@@ -143,6 +143,7 @@ class PCA(Model):
         backend = self._backend_to_fit(source, self._one_pass_job(source, request, source.columns))
         with backend.active():
             problem = Problem(request, moments, source.dtype)
+            problem.rank = source.columns  # A shrunk covariance has more rank than its rows.
             fit = finish(backend, problem, from_moments(backend, problem), "covariance_eigh")
         self._adopt(vars(fit), source.columns, source.names)
         return self

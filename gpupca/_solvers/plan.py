@@ -199,6 +199,14 @@ def plan(job: Job, rates: Rates, free_memory: float, exact_float32: bool = True)
     return steps
 
 
+def expected_seconds(job: Job, rates: Rates) -> float:
+    """Estimate a job's time on a device with memory enough, or infinity if none would do."""
+    try:
+        return plan(job, rates, inf)[0].seconds
+    except MemoryError:
+        return inf
+
+
 def refusal(job: Job, needed: float, free_memory: float) -> MemoryError:
     """Return the error for a job that no solver can hold."""
     if not job.rereadable:

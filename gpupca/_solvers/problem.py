@@ -145,7 +145,4 @@ def _check_range(mean: Host, squares: Host, standardize: bool) -> None:
         return
     tiny = (squares <= 1e-280) & (mean != 0) & (np.abs(mean) < 1e-130)
     if tiny.any():
-        raise ValueError(
-            f"Column {tiny.argmax()} of X has values near {mean[tiny.argmax()]:.0e}, too small to "
-            "square in float64 (the limit is 1e-140). Multiply X by a constant first."
-        )
+        raise checks.too_small(f"Column {tiny.argmax()} of X", mean[tiny.argmax()])

@@ -3,6 +3,7 @@
 import math
 from functools import partial
 
+import numpy as np
 from array_api_compat import array_namespace
 
 from .._backends import cuda, interchange
@@ -37,9 +38,13 @@ def solve_stack(backend: Backend, array: Array, request: Request) -> dict[str, A
         centred, mean, scale = stacks.centre_stack(xp, stack, request.center, request.standardize)
         products = stacks.stack_products(centred)
         squares = xp.linalg.trace(products)
-        if not xp.all(xp.isfinite(squares + xp.sum(scale, axis=1))):
+        totals = backend.to_host(xp.stack([squares, xp.sum(scale, axis=1)]))
+        if not np.isfinite(totals).all():
             checks.refuse_non_finite_stack(block, span.start, tuple(leading))
             raise checks.overflow()
+        for index in np.flatnonzero(totals[0] < 1e-280):
+            if 0 < (largest := float(xp.max(xp.abs(stack[int(index), ...])))) < 1e-130:
+                raise checks.too_small(f"Matrix {span.start + index} of X", largest)
         return (*stacks.stack_spectra(xp, centred, products, count), mean, scale)
 
     size = min(max(2 * backend.chunk_bytes // (8 * rows * columns), 1), MOST_MATRICES)

@@ -3,49 +3,49 @@
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_array
 
 from .._backends import interchange
 from .._backends.portable import Backend
 from .._core.arrays import Array
 from . import checks, outputs
-from .source import STORAGE_RATE, Prepare, Source
+from .source import STORAGE_RATE, Prepare, Source, is_instance
 
 #: Up to this many values, cutting an array into blocks would take longer than the arithmetic.
 FEW_VALUES = 1 << 16
 
 
-def real_array(data: Any) -> Array:
+def real_array(data: Any, name: str = "X") -> Array:
     """Return the input as a sliceable array of real numbers, copied only if it is not one yet."""
     if type(data) is np.ndarray and data.dtype.kind in "fiub":
         return data
+    if is_instance(data, "xarray", "DataArray"):
+        data = data.data
+    if is_instance(data, "dask.array", "Array"):
+        raise checks.lazy(name)
     if np.ma.is_masked(data):
         where = ", column ".join(map(str, np.argwhere(data.mask)[0]))
-        raise ValueError(f"X has masked values, first at row {where}. Drop or fill them first.")
-    if interchange.is_foreign(data):
-        if "complex" in interchange.dtype_name(data):
-            raise checks.not_numbers("Complex data not supported: X is complex")
-        if "strided" not in str(getattr(data, "layout", "strided")):
-            raise TypeError("X is a sparse tensor. Pass a SciPy or CuPy sparse matrix instead.")
-        return data
+        raise ValueError(f"{name} has masked values, first at row {where}. Drop or fill them.")
     if isinstance(data, str | bytes) or hasattr(data, "__fspath__"):
-        raise TypeError(
-            f"X is {data!r}, not data. Open a file first, as by np.load(mmap_mode='r')."
-        )
+        raise TypeError(f"{name} is {data!r}, not data. Open a file first, as by np.load.")
+    foreign = interchange.is_foreign(data)
     is_store = isinstance(getattr(data, "dtype", None), np.dtype) and hasattr(data, "chunks")
-    array = data if is_store else np.asarray(data)
-    kind = array.dtype.kind
-    if kind in "fiub" or interchange.dtype_name(array) == "bfloat16":
+    array = data if foreign or is_store else np.asarray(data)
+    if "complex" in interchange.dtype_name(array) or getattr(array.dtype, "kind", "") == "c":
+        raise checks.not_numbers(f"Complex data not supported: {name} is complex")
+    if "strided" not in str(getattr(data, "layout", "strided")) and foreign:
+        raise TypeError(f"{name} is a sparse tensor. Pass a SciPy or CuPy sparse matrix instead.")
+    if foreign or array.dtype.kind in "fiub" or interchange.dtype_name(array) == "bfloat16":
         return array
-    if kind == "c":
-        raise checks.not_numbers("Complex data not supported: X is complex")
-    if kind != "O" or is_store:
-        raise checks.not_numbers(f"X holds {'text' if kind in 'UST' else array.dtype} values")
+    if array.dtype.kind != "O" or is_store:
+        content = "text" if array.dtype.kind in "UST" else array.dtype
+        raise checks.not_numbers(f"{name} holds {content} values")
+    if array.ndim == 1 and array.size and np.ndim(array[0]):  # A column of vectors.
+        return real_array(array.tolist(), name)
     # NumPy would read "007" as 7.
     text = next((value for value in array.flat if isinstance(value, str | bytes)), None)
     if text is not None:
-        raise checks.not_numbers(f"X holds the text {text!r}")
-    return check_array(array, dtype=float, allow_nd=True, ensure_all_finite=False)
+        raise checks.not_numbers(f"{name} holds the text {text!r}")
+    return array.astype(float)
 
 
 class ArraySource(Source):

@@ -38,12 +38,25 @@ def not_numbers(what: str) -> ValueError:
     return ValueError(f"{what}, and PCA needs real numbers. Encode or drop such values first.")
 
 
-def checked_weights(sample_weight: Any, rows: int | None) -> Host:
+def lazy(name: str) -> TypeError:
+    """Return the error for a Dask array where only one in memory will do."""
+    return TypeError(
+        f"{name} is a Dask array, which is read lazily only as the whole of a 2-D X. Pass "
+        f"{name}.compute(), or join blocks with dask.array.concatenate."
+    )
+
+
+def too_small(where: str, value: float) -> ValueError:
+    """Return the error for values whose squares underflow, and would pass for constant."""
+    return ValueError(
+        f"{where} has values near {value:.0e}, too small to square in float64 (the limit is "
+        "1e-140). Multiply X by a constant first."
+    )
+
+
+def checked_weights(sample_weight: Host, rows: int | None) -> Host:
     """Return one finite, non-negative float64 weight for each row."""
-    weights = to_host(sample_weight)
-    if weights.dtype.kind in "cUSMm":
-        raise not_numbers(f"sample_weight has dtype {weights.dtype}")
-    weights = np.asarray(weights, float)
+    weights = np.asarray(sample_weight, float)
     if weights.ndim == 0 and rows is not None:
         weights = np.full(rows, weights)
     if weights.ndim != 1 or rows not in (None, len(weights)):
@@ -61,7 +74,7 @@ def checked_weights(sample_weight: Any, rows: int | None) -> Host:
     return result
 
 
-def wrong_weight_count(weights: Host, rows: int | str | None) -> ValueError:
+def wrong_weight_count(weights: Any, rows: int | str | None) -> ValueError:
     """Return the error for weights that do not match the rows."""
     return ValueError(
         f"sample_weight has shape {weights.shape}, and X has {rows} rows. Pass one weight a row."

@@ -16,6 +16,8 @@ from .source import Source
 def covariance_moments(source: Source, count: int, ddof: float, mean: Any) -> Moments:
     """Check that the source is a covariance matrix, and return the moments that it stands for."""
     width, backend = source.columns, CpuBackend()
+    if not source.local:
+        raise checks.lazy("C")
     if source.rows != width:
         raise ValueError(
             f"C has shape ({source.rows}, {width}), and a covariance matrix is square. "
@@ -36,7 +38,7 @@ def covariance_moments(source: Source, count: int, ddof: float, mean: Any) -> Mo
             f"C has the negative eigenvalue {np.linalg.eigvalsh(matrix)[0]:.3g}, so it is not a "
             "covariance matrix. Compute it from complete rows, and keep all its digits."
         ) from None
-    anchor = np.zeros(width) if mean is None else np.array(to_host(real_array(mean)), float)
+    anchor = np.zeros(width) if mean is None else np.array(to_host(real_array(mean, "mean")), float)
     if anchor.shape != (width,) or not np.isfinite(anchor).all():
         raise ValueError(f"mean must be {width} finite numbers, and it has shape {anchor.shape}.")
     scatter = matrix * (count - ddof)

@@ -43,6 +43,8 @@ def fill(out: Any, results: Iterable[tuple[slice, Array]]) -> Any:
         filled = span.stop
         if filled > length:
             raise ValueError(f"out has {length} rows, and X has more. Pass a longer one.")
+        if interchange.dtype_name(out) == "float16" and float(abs(part).max()) > 65504:
+            raise ValueError("The scores pass float16's limit of 65,504. Pass a float32 out.")
         interchange.assign(out, span, part)
     if filled < length:
         raise ValueError(f"out has {length} rows, and X filled only the first {filled}.")

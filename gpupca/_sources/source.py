@@ -94,7 +94,8 @@ class Source:
 
     def reads(self, backend: Backend, size: int, axis: int) -> Iterable[Read]:
         """List the blocks of about `size` rows or columns."""
-        step = self.alignment[axis]
+        # Rereading stored chunks is slow, but better than holding most of the matrix at once.
+        step = self.alignment[axis] if self.alignment[axis] <= 16 * size else 1
         cuts = spans(self.length(axis) or 0, -(-size // step) * step)
         return [(span, partial(self.read, backend, span, axis)) for span in cuts]
 
@@ -147,7 +148,7 @@ class Source:
             kept = block
             if weights is not None:
                 if len(weights) < block.shape[0]:
-                    raise checks.wrong_weight_count(self.weights, f"at least {span.stop}")  # type: ignore[arg-type]
+                    raise checks.wrong_weight_count(self.weights, f"at least {span.stop}")
                 if not weights.any():
                     return None
                 if not weights.all():
@@ -199,7 +200,9 @@ class Source:
             length, start = block.shape[0], span.start if direct else 0
             target = whole if direct else backend.empty((length, *tail), self.dtype)
             # Sparse rows are slow to cut, and need no scratch unless the result makes them dense.
-            least = length if is_sparse(block) and tail else 256
+            least = (
+                length if is_sparse(block) and tail else min(256, 2**23 // (self.columns + 1) + 1)
+            )
             for part in backend.chunks(length, max(self.columns, width), least):
                 rows = block if part.stop - part.start == length else block[part, :]
                 first_row = self.first_row + span.start + part.start

@@ -33,7 +33,9 @@ def _join(reads: Sequence[Callable[[], Array]]) -> Array:
         return reads[0]()
     blocks = [read() for read in reads]
     if any(is_sparse(block) for block in blocks):
-        parts = [scipy.sparse.csr_array(interchange.to_host(block)) for block in blocks]
+        parts = [
+            scipy.sparse.csr_array(interchange.to_host(block).astype(float)) for block in blocks
+        ]
         return scipy.sparse.vstack(parts, format="csr")
     if len({(type(block), interchange.gpu_index(block)) for block in blocks}) > 1:
         blocks = [interchange.to_host(block) for block in blocks]

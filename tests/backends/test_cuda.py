@@ -30,6 +30,8 @@ for architecture in ("sm_75", "sm_90"):
         print(nvrtc.getProgramLog(program), file=sys.stderr)
     sys.stdout.buffer.write(nvrtc.getCUBIN(program))
 """
+# Small jobs would otherwise go straight to float64.
+pytestmark = pytest.mark.usefixtures("small_blocks")
 
 
 @pytest.fixture

@@ -84,6 +84,8 @@ def test_bad_stacks_are_refused(backend):
         batched_pca(X, 0.9)
     with pytest.raises(ValueError, match=r"Pass \(2, 3, 'm', 4\)"):
         fits.transform(X[:1])
+    with pytest.raises(ValueError, match="too small"):
+        batched_pca(backend.put(X * 1e-200), 2, device=backend.device)
     X[1, 2, 5, 3] = np.nan
     for call in (fits.transform, lambda X: batched_pca(X, 2, device=backend.device)):
         with pytest.raises(ValueError, match=r"X\[1, 2\] contains NaN.* row 5, column 3"):

@@ -160,6 +160,8 @@ def test_bad_data_is_refused_and_the_model_survives(kind, X, message):
         ({}, np.ones(199), "200 rows"),
         ({}, np.r_[1, -1, np.ones(198)], r"sample_weight\[1\] is -1"),
         ({}, np.r_[np.nan, np.ones(199)], r"sample_weight\[0\] is nan"),
+        ({}, np.ma.masked_less(np.arange(200.0), 5), "sample_weight has masked"),
+        ({}, ["1"] * 200, "sample_weight holds text"),
         ({}, np.zeros(200), "non-zero weight"),
         ({}, np.r_[1.0, np.full(199, 1e-30)], "too few"),
     ],
@@ -182,6 +184,22 @@ def test_bad_options_are_refused(options, weights, message):
 def test_what_is_not_a_covariance_is_refused(C, mean, message):
     with pytest.raises(ValueError, match=message):
         gpupca.PCA().fit_covariance(C, n_samples=9, mean=mean)
+
+
+def test_a_covariance_may_have_more_rank_than_its_rows():
+    model = gpupca.PCA().fit_covariance(np.diag([5, 4, 3, 2, 1]), n_samples=3)
+    assert_allclose(model.explained_variance_, [5, 4, 3])
+
+
+def test_dask_is_refused_where_it_would_not_be_lazy():
+    lazy = need("dask.array").eye(3)
+    for call in (
+        lambda: gpupca.PCA().fit([lazy, lazy]),
+        lambda: gpupca.PCA().fit_covariance(lazy, n_samples=9),
+        lambda: gpupca.batched_pca(lazy[None], 1),
+    ):
+        with pytest.raises(TypeError, match=r"\.compute\(\)"):
+            call()
 
 
 def test_wrong_widths_and_unfitted_models_are_refused():

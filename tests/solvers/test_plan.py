@@ -71,6 +71,12 @@ def test_tensor_cores_favour_the_direct_solver():
     assert (names(job)[0][0], names(job, cuda.rates())[0][0]) == ("krylov", "covariance_eigh")
 
 
+@pytest.mark.parametrize("shape", [(10**6, 128), (10**6, 1024), (200_000, 4096), (4000, 200_000)])
+def test_large_float32_jobs_use_the_tensor_cores(shape):
+    solver, dtype = names(Job(*shape, 50, "float32"), cuda.rates())[0]
+    assert (solver.endswith("eigh"), dtype) == (True, "float32")
+
+
 def test_scarce_memory_and_huge_orders_leave_only_krylov():
     assert {name for name, _ in names(Job(10**5, 3000, 200, "float64"), memory=0.2 * GB)} == {
         "krylov"

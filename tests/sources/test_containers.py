@@ -70,6 +70,8 @@ CONTAINERS = {
     "pandas": lambda X, _: need("pandas").DataFrame(named(X)),
     "pandas nullable": lambda X, _: need("pandas").DataFrame(X).astype(X.dtype.name.title()),
     "pandas vectors": lambda X, _: need("pandas").DataFrame({"embedding": list(X)}),
+    "series of vectors": lambda X, _: need("pandas").Series(list(X)),
+    "xarray blocks": lambda X, _: [need("xarray").DataArray(x) for x in np.split(X, 2)],
     "polars": lambda X, _: need("polars").DataFrame(named(X)),
     "polars vectors": lambda X, _: need("polars").DataFrame({"embedding": X}),
     "arrow": lambda X, _: need("pyarrow").table(named(X)),

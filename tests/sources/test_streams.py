@@ -127,6 +127,8 @@ def test_a_bad_out_is_refused():
     for length in (199, 201):
         with pytest.raises(ValueError, match=f"out has {length} rows"):
             model.transform(iter([B]), out=np.empty((length, 3)))
+    with pytest.raises(ValueError, match="float16's limit"):
+        model.transform(B * 1e6, out=np.empty((200, 3), "f2"))
     with pytest.raises(ValueError, match="shares memory"):
         model.transform(rows, out=rows[::-1])
     with pytest.raises(ValueError, match="frame"):
@@ -146,6 +148,14 @@ def test_a_tall_store_is_read_once_in_whole_chunks(small_blocks):
     assert_accurate(gpupca.PCA(2).fit(Store()), X)
     assert sum(span.stop - span.start for span in reads) == 1000
     assert all(span.start % 96 == 0 for span in reads)
+
+
+def test_a_wide_store_chunked_by_rows_is_not_read_whole(small_blocks, tmp_path):
+    wide = normal(20, 20_000)
+    with need("h5py").File(tmp_path / "X.h5", "w") as file:
+        store, model = file.create_dataset("X", data=wide, chunks=(1, 20_000)), gpupca.PCA(1)
+        assert peak_bytes(model.fit, store) < wide.nbytes
+    assert_accurate(model, wide)
 
 
 @pytest.mark.parametrize("shape", [(250_000, 64), (100, 160_000)])
