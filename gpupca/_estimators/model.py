@@ -274,6 +274,8 @@ class Model(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
         if not same or source.columns != self.n_features_in_:  # In scikit-learn's own words.
             X = np.empty((1, source.columns)) if source.names is None else source.frame
             validate_data(self, X, reset=False, skip_check_array=True)
+            if not (same or absent):  # It does not find the names of every kind of table.
+                raise ValueError(f"X must have the columns {names}, in the same order.")
 
     def _map(self, source: Source, prepare: Prepare, tail: tuple[int, ...], out: Any = None) -> Any:
         source.device = self.device

@@ -81,7 +81,7 @@ class DaskSource(Source):
                 result, backend.name = self._compute(tasks[0], leaves, array.chunks[job.axis], job)
         except ValueError:
             if job.axis:
-                raise self.blame(backend, job) from None
+                self.blame(backend, job)  # Raises for the first bad value by rows, if there is one.
             if self.rows is not None:
                 raise
             self.count_rows()  # The message should count rows from the top, not within a chunk.
