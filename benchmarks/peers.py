@@ -1,5 +1,7 @@
 """Other implementations. Each call returns its variances."""
 
+import time
+import timeit
 from importlib.util import find_spec
 
 import numpy as np
@@ -31,17 +33,22 @@ def torch_device():
     return "cuda" if torch.cuda.is_available() else "cpu"
 
 
-def lowrank_peers(X, count, error_of, **options):
-    """`torch.pca_lowrank` at its default, and at the cheapest tried setting that reaches 1e-4."""
+def lowrank_peers(X, count, error_of, limit=np.inf, **options):
+    """`torch.pca_lowrank` at its default, and at the cheapest tried setting that reaches 1e-4.
+
+    The search ends once a setting takes over `limit` seconds.
+    """
     peers = {"torch.pca_lowrank": lowrank(X, count, **options)}
     settings = [
         (extra, n) for extra in (10, count + 10, 3 * count + 10) for n in (2, 3, 4, 6, 8, 12)
     ]
     # Each vector costs less than each pass.
     for extra, n in sorted(settings, key=lambda pair: (count + pair[0] + 30) * (pair[1] + 1))[::2]:
-        call = lowrank(X, count, extra, n, **options)
+        call, start = lowrank(X, count, extra, n, **options), time.perf_counter()
         if error_of(call()) <= 1e-4:
             return peers | {f"torch.pca_lowrank(q={count + extra}, niter={n})": call}
+        if time.perf_counter() - start > limit:
+            break
     return peers
 
 
@@ -63,19 +70,15 @@ def cpu_peers(X, count, error_of):
     if dense and whole and find_spec("torch"):
         import torch
 
-        peers |= lowrank_peers(torch.from_numpy(X), count, error_of)
+        limit = 3 * timeit.timeit(peers["scikit-learn"], number=1) + 0.5
+        peers |= lowrank_peers(torch.from_numpy(X), count, error_of, limit)
     return peers
 
 
 def _faiss(X, count):
     import faiss
 
-    model, (rows, columns) = faiss.PCAMatrix(X.shape[1], count), X.shape
+    model, rows = faiss.PCAMatrix(X.shape[1], count), len(X)
     model.max_points_per_d = rows  # It would otherwise fit a sample.
     model.train(np.ascontiguousarray(X, "float32"))
-    # It divides its covariance by n, and its Gram matrix by nothing.
-    return (
-        faiss.vector_to_array(model.eigenvalues)[:count]
-        * (rows if rows >= columns else 1)
-        / (rows - 1)
-    )
+    return faiss.vector_to_array(model.eigenvalues)[:count] / (rows - 1)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 #: Long enough for the last call's BLAS or OpenMP threads to stop spinning.
 PAUSE = 0.12
 #: A peer stops repeating once it has had this many seconds.
-PATIENCE = 8.0
+PATIENCE = 6.0
 #: Quicker calls are timed in a loop.
 RESOLUTION = 0.02
 

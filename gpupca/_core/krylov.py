@@ -157,6 +157,8 @@ class _Forecast:
     def __init__(self, schedule: Schedule, first: int) -> None:
         self.schedule = schedule
         self.next_test = first + schedule.stride
+        #: The residuals wander while the basis fills, so no verdict comes before this product.
+        self.grace = 1.6 * self.next_test
         self.previous: tuple[int, float] | None = None
         self.best = (np.inf, 0)
 
@@ -171,4 +173,5 @@ class _Forecast:
         remaining = np.log(excess) / max(rate, 0.05) / 2
         self.next_test = step + int(np.clip(1.5 * remaining + 0.5, 1, self.schedule.stride))
         budget = self.schedule.budget
-        return bool(remaining <= budget and step <= min(2 * budget, self.best[1] + PATIENCE))
+        hopeful = remaining <= budget or step < min(self.grace, budget / 2)
+        return bool(hopeful and step <= min(2 * budget, self.best[1] + PATIENCE))

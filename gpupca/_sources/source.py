@@ -13,7 +13,7 @@ import numpy as np
 from .._backends import interchange, memory
 from .._backends.choice import choose_backend
 from .._backends.cpu import CpuBackend
-from .._backends.portable import Backend, Read, spans
+from .._backends.portable import Backend, Read
 from .._backends.summary import NonFiniteError, take_rows
 from .._core.arrays import Array, Host, Precision, is_sparse
 from .._core.projection import RowFunction
@@ -96,8 +96,9 @@ class Source:
         """List the blocks of about `size` rows or columns."""
         # Rereading stored chunks is slow, but better than holding most of the matrix at once.
         step = self.alignment[axis] if self.alignment[axis] <= 16 * size else 1
-        cuts = spans(self.length(axis) or 0, -(-size // step) * step)
-        return [(span, partial(self.read, backend, span, axis)) for span in cuts]
+        length, size = self.length(axis) or 0, -(-size // step) * step
+        cuts = (slice(start, min(start + size, length)) for start in range(0, length, size))
+        return ((span, partial(self.read, backend, span, axis)) for span in cuts)
 
     def length(self, axis: int) -> int | None:
         return self.columns if axis else self.rows
