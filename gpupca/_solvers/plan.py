@@ -176,7 +176,10 @@ def plan(job: Job, rates: Rates, free_memory: float, exact_float32: bool = True)
     else:
         direct = job.solver
     steps = [_direct(job, rates, direct, dtype) for dtype in dtypes]
-    if quick and steps[0].seconds > (1 - SMALL_GAIN) * steps[1].seconds:
+    # The time to read is too rough a guess to weigh in this.
+    if quick and steps[1].seconds - steps[0].seconds < SMALL_GAIN * (
+        steps[1].seconds - job.read_seconds
+    ):
         del steps[0]
     needed, fits = steps[0].memory, steps[0].memory < free_memory
     allowance = steps[0].seconds if fits else inf

@@ -49,7 +49,7 @@ def test_each_step_is_more_careful_than_the_last():
 def test_data_on_a_disk_is_read_once():
     job = Job(200_000, 2048, 5, "float32")
     assert names(job)[0][0] == "krylov"
-    assert names(replace(job, read_seconds=3.0))[0][0] == "covariance_eigh"
+    assert names(replace(job, read_seconds=3.0))[0] == ("covariance_eigh", "float32")
 
 
 def test_a_sample_foresees_that_float32_will_not_do(monkeypatch):
