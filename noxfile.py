@@ -72,6 +72,9 @@ def oldest(session):
     """Test with the lowest version of each dependency that pyproject.toml declares."""
     project = PROJECT["project"]
     extras = project["optional-dependencies"]
-    declared = [*project["dependencies"], *extras["plot"], *extras["dask"], *extras["test"]]
-    session.install(".[test]", *[line.replace(">=", "==", 1) for line in declared if ">=" in line])
-    session.run("pytest", "-n", "2", "-W", "default", *session.posargs)
+    declared = [*project["dependencies"], *extras["plot"], *extras["dask"]]
+    declared += [line for line in extras["test"] if ">=" in line]
+    if sys.platform == "linux":
+        declared += nox.project.dependency_groups(PROJECT, "no-gpu")
+    session.install(".[test]", *[line.replace(">=", "==", 1) for line in declared])
+    session.run("pytest", "-n", "2", *session.posargs)

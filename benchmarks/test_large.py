@@ -1,5 +1,7 @@
 """Streams, memory maps and Dask."""
 
+from contextlib import suppress
+
 import numpy as np
 import pytest
 import sklearn.decomposition
@@ -68,7 +70,8 @@ def test_memory_map(race, record, report, size, tmp_path):
         for name, X in (("8 GB", mapped), ("0.8 GB", mapped[: len(mapped) // 10])):
             report("Memory", memory_map=name, allocated=f"{peak_bytes(model.fit, X) / 1e6:.1f} MB")
     finally:
-        path.unlink(missing_ok=True)
+        with suppress(OSError):  # Windows cannot delete a file that is still mapped.
+            path.unlink()
 
 
 def test_dask(race, record, size):

@@ -55,5 +55,6 @@ def main(folder, rows):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", type=int, nargs="?", default=100_000, help="default: %(default)s")
-    with tempfile.TemporaryDirectory() as folder:
+    # Windows cannot delete a file while a memory map of it is alive.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         main(Path(folder), parser.parse_args().rows)

@@ -1,6 +1,7 @@
 """The manual's code runs, its links resolve, and the benchmarks still work."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -45,7 +46,11 @@ def test_ci_runs_the_readmes_test_command():
 def test_the_benchmarks_run_at_small_sizes(tmp_path, request):
     need("pytest_benchmark")
     command = [sys.executable, "-m", "pytest", "benchmarks", "--small", "--results", tmp_path, "-q"]
-    run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    # With xdist's variables, pytest-benchmark would take the new process for one of its workers.
+    alone = {name: value for name, value in os.environ.items() if "PYTEST_XDIST" not in name}
+    run = subprocess.run(
+        command, cwd=ROOT, env=alone, capture_output=True, text=True, errors="replace"
+    )
     assert run.returncode == 0, run.stdout[-4000:]
     tables = json.loads((tmp_path / "report.json").read_text())["tables"]
     assert len(tables["CPU"]) == 16

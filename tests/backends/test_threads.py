@@ -25,6 +25,9 @@ def blas_threads():
     return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
 
 
+limitable = pytest.mark.skipif(not blas_threads(), reason="this BLAS's threads cannot be limited")
+
+
 @pytest.fixture(autouse=True)
 def _blas_is_left_as_it_was():
     with threadpool_limits(2):
@@ -52,6 +55,7 @@ def test_joblib_workers():
         assert_accurate(model, X)
 
 
+@limitable
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_child_forked_in_mid_fit_gets_its_threads_back():
@@ -61,6 +65,17 @@ def test_a_child_forked_in_mid_fit_gets_its_threads_back():
     assert_accurate(model, X)
 
 
+def test_a_blas_that_cannot_be_limited_does_its_own_threading(monkeypatch):
+    seen, scatter = set(), CpuBackend.scatter
+    monkeypatch.setattr(threads, "_libraries", list)
+    monkeypatch.setattr(
+        CpuBackend, "scatter", lambda *args: seen.add(threading.get_ident()) or scatter(*args)
+    )
+    assert_accurate(fit("covariance_eigh"), X)
+    assert seen == {threading.get_ident()}
+
+
+@limitable
 @pytest.mark.parametrize("limit", [1, 2])
 def test_the_callers_limit_sets_the_workers(monkeypatch, limit):
     seen, scatter = set(), CpuBackend.scatter
