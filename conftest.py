@@ -1,9 +1,11 @@
 """Options and the CuPy stand-in, shared by the tests and the benchmarks."""
 
-import importlib.util
+import _thread
+import importlib
 import os
 import shutil
 import signal
+import sys
 import threading
 from pathlib import Path
 
@@ -30,6 +32,13 @@ def pytest_itemcollected(item):
         item.add_marker("cuda")
 
 
+def _imports(name):
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        return None
+
+
 def pytest_configure(config):
     from gpupca._backends import cuda
 
@@ -38,9 +47,10 @@ def pytest_configure(config):
         os.environ["OPENBLAS_THREAD_TIMEOUT"] = "4"
     obstacle = cuda.obstacle()
     if obstacle is not None and config.getoption("--require-cuda"):
-        raise pytest.UsageError(f"--require-cuda: {obstacle} {cuda.INSTALL}")
+        raise pytest.UsageError(f"--require-cuda: {obstacle}")
     config.cuda = "gpu" if obstacle is None else None
-    if obstacle is not None and importlib.util.find_spec("cupy") and shutil.which("g++"):
+    can_stand_in = sys.platform == "linux" and shutil.which("g++")
+    if obstacle is not None and can_stand_in and _imports("cupy"):
         from tests import standin
 
         standin.install()
@@ -48,7 +58,7 @@ def pytest_configure(config):
 
 
 def pytest_report_header(config):
-    return f"CUDA back end: {config.cuda or 'not tested (needs CuPy, and a GPU or g++)'}"
+    return f"CUDA back end: {config.cuda or 'not tested (needs CuPy, and a GPU or Linux with g++)'}"
 
 
 @pytest.fixture
@@ -57,7 +67,10 @@ def interrupt():
     if threading.current_thread() is not threading.main_thread():
         pytest.skip("signals go to the main thread")
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield lambda: signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+    if hasattr(signal, "pthread_kill"):  # A real signal also ends the main thread's wait.
+        yield lambda: signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+    else:
+        yield _thread.interrupt_main
     signal.signal(signal.SIGINT, previous)
 
 
@@ -69,9 +82,15 @@ def cupy(request):
     from tests.optional import lacking
 
     if request.config.cuda is None:
-        lacking("needs CuPy, and a GPU or g++")
-    standin.machine.reset(devices=2)
-    cuda._probe.cache_clear()
+        lacking("needs CuPy, and a GPU or Linux with g++")
+
+    def start(devices):
+        standin.machine.reset(devices)
+        cuda._probe.cache_clear()
+        cuda.describe.cache_clear()
+
+    start(devices=2)
     yield importlib.import_module("cupy")
-    standin.machine.reset(devices=0)
-    cuda._probe.cache_clear()
+    freed_in_use = standin.machine.freed_in_use
+    start(devices=0)
+    assert not freed_in_use, "memory was freed under queued work"

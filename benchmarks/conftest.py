@@ -61,7 +61,7 @@ def environment(config):
     if config.cuda == "gpu":
         from gpupca._backends import cuda
 
-        facts["GPU"] = cuda.device_names()[0]
+        facts["GPU"] = cuda.card(None).name
     else:
         facts["GPU"] = "none: no figure here is a GPU result"
     if config.getoption("--small"):

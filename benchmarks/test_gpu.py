@@ -74,6 +74,17 @@ def cuml_algorithm(cupy, X, count, project=False):
     return values[::-1][:count].get()
 
 
+def plain_cupy(cupy, X, count, project=False):
+    """What a user would write: subtract the mean, multiply on the shorter side, and call `eigh`."""
+    rows = cupy.asarray(X)
+    rows = rows - rows.mean(axis=0)
+    tall = rows.shape[0] >= rows.shape[1]
+    values, vectors = cupy.linalg.eigh(rows.T @ rows if tall else rows @ rows.T)
+    axes = vectors[:, -count:] if tall else rows.T @ (vectors[:, -count:] / values[-count:] ** 0.5)
+    (rows @ axes if project else axes).get()
+    return values[::-1][:count].get() / (len(X) - 1)
+
+
 def estimator(make, X, project):
     def call():
         model = make()
@@ -85,6 +96,7 @@ def estimator(make, X, project):
 
 def gpu_peers(cupy, host, given, count, error_of):
     found, project, narrow = {}, given is host, host.shape[1] <= 25_000
+    found["plain CuPy"] = lambda: plain_cupy(cupy, given, count, project)
     if narrow and find_spec("cuml"):
         import cuml
 
@@ -138,7 +150,7 @@ def time_stages(call, wait, monkeypatch):
         watch(patch, CudaBackend, "scatter", "scatter")
         watch(patch, passes.Standardized, "product", "scatter")
         watch(patch, CudaBackend, "eigh", "eigensolve")
-        watch(patch, eigen, "search", "eigensolve")
+        watch(patch, eigen, "leading", "eigensolve")
         start = time.perf_counter()
         call()
         wait()
@@ -153,7 +165,7 @@ def ring_seconds(X, wait):
 
     backend = cuda.open_backend(None)
     with backend.active():
-        return best_of(lambda: open_source(X).fold(backend, lambda *_: 0, max, Pass()), wait)
+        return best_of(lambda: open_source(X).fold(backend, lambda *_: None, None, Pass()), wait)
 
 
 def test_the_card(cupy, wait, report, small):
@@ -178,12 +190,14 @@ def test_the_card(cupy, wait, report, small):
 def record(report):
     def add(job, mine, others, error_of, target):
         _, lead, details = standings(mine, others, error_of)
+        plain = others.get("plain CuPy")
         report(
             "GPU",
             job=job,
             gpupca=duration(mine.seconds),
             first_call=duration(mine.first),
             error=f"{error_of(mine.result):.0e}",
+            against_plain_CuPy=f"{plain.seconds / mine.seconds:.2f}x" if plain else "",
             against_the_fastest_accurate_peer=lead,
             target=target,
         )
@@ -216,11 +230,13 @@ def test_fit(
     )
     record(job, mine, others, error_of, target)
 
-    pool = cupy.get_default_memory_pool()
-    pool.free_all_blocks()
-    before = pool.total_bytes()
-    stages = time_stages(ours, wait, monkeypatch)
-    memory, sent = pool.total_bytes() - before, ring_seconds(host, wait) if from_host else 0
+    from gpupca._backends.cuda import pool
+
+    held, release = [], pool.release
+    with monkeypatch.context() as patch:
+        patch.setattr(pool, "release", lambda: (held.append(pool._pool.total_bytes()), release()))
+        stages = time_stages(ours, wait, monkeypatch)
+    memory, sent = max(held, default=pool.RESERVE), ring_seconds(host, wait) if from_host else 0
     report(
         "GPU stages",
         job=job,

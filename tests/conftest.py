@@ -48,7 +48,7 @@ def shrink(monkeypatch, size=1 << 12):
     monkeypatch.setattr(plan, "SMALL_GAIN", -np.inf)
     monkeypatch.setattr(source, "THREADED_WORK", 0)
     monkeypatch.setattr(CpuBackend, "merge_rows", 1)
-    cut = lambda self, resident, line: size  # noqa: E731
+    cut = lambda self, resident, line, length: size  # noqa: E731
     monkeypatch.setattr(CpuBackend, "block_size", cut)
     return cut
 
@@ -118,4 +118,6 @@ def real_gpu(request, cupy):
 
 @pytest.fixture
 def no_gpu(monkeypatch):
-    monkeypatch.setattr(cuda, "obstacle", lambda index=None: "CuPy is not installed.")
+    monkeypatch.setattr(
+        cuda, "obstacle", lambda index=None: f"CuPy is not installed. {cuda.INSTALL}"
+    )

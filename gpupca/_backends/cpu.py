@@ -2,9 +2,9 @@
 
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import scipy.linalg
@@ -36,6 +36,9 @@ class CpuBackend(Backend):
     @property
     def workers(self) -> int:  # type: ignore[override]
         return self._workers or threads.available()
+
+    def active(self) -> AbstractContextManager[Any]:  # type: ignore[override]
+        return np.errstate(all="ignore")
 
     @contextmanager
     def steady(self) -> Iterator[None]:

@@ -17,6 +17,7 @@ from array_api_compat import (
 
 from .._core.arrays import Array, Host, Precision, is_sparse
 
+#: DLPack's device types: ordinary and pinned host memory; ordinary and managed CUDA memory.
 _DLPACK_HOST, _DLPACK_CUDA = (1, 3), (2, 13)
 
 
@@ -100,7 +101,8 @@ def widen_bfloat16(array: Array) -> Array:
     if dtype_name(array) != "bfloat16":
         return array
     xp = array_namespace(array)
-    return xp.astype(array, xp.float32)
+    with at_home(array):
+        return xp.astype(array, xp.float32)
 
 
 def host_view(array: Array) -> Array:
@@ -146,13 +148,25 @@ def like(result: Array, example: Array) -> Array:
     xp, gpu = array_namespace(example), gpu_index(example)
     if type(result) is type(example) and device(result) == device(example):
         return result
-    if gpu is not None and gpu_index(result) == gpu:
-        return xp.from_dlpack(result)
+    if _location(result) == (_DLPACK_CUDA[0], gpu):  # PyTorch and JAX reject managed memory.
+        return _hand_over(result, xp)
     host: Host = to_host(result)
     if host.dtype == np.float64 and not has_float64(example):
         host = host.astype(np.float32)
     spread = is_jax_array(example) and len(example.devices()) > 1
     return xp.asarray(host, device=None if spread else device(example))
+
+
+def _hand_over(array: Array, xp: Any) -> Array:
+    """Copy a GPU array into another library's own memory, on the same GPU.
+
+    DLPack orders only the hand-over. A view, once freed, would go back to the first library's
+    pool: out of the second's reach, and maybe under work that the second still has queued.
+    """
+    copied = xp.asarray(xp.from_dlpack(array), copy=True)
+    for side in filter(is_cupy_array, (array, copied)):
+        side.device.synchronize()
+    return copied
 
 
 def copy(block: Array) -> Array:

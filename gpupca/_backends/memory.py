@@ -30,6 +30,5 @@ def host_memory() -> int:
 
 def too_large(job: str, needed: float, free: float, remedy: str) -> MemoryError:
     """Return the error for a job that cannot fit."""
-    return MemoryError(
-        f"{job} needs about {needed / 1e9:,.2f} GB, and {free / 1e9:,.2f} GB is free. {remedy}"
-    )
+    sizes = f"about {needed / 1e9:,.2f} GB, and {free / 1e9:,.2f} GB is free"
+    return MemoryError(f"{job} needs {sizes}. {remedy.strip()}")

@@ -1,7 +1,7 @@
 """The portable back end: all that PCA asks of a device, written against the Array API."""
 
-from collections.abc import Callable, Generator, Iterable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeAlias, TypeVar
@@ -87,6 +87,9 @@ class Backend:
     exact_float32 = False
     #: The worst rounding of a float32 scatter, as a multiple of BLAS's.
     scatter_rounding = 1
+    #: What to try when the device's memory is short, besides a smaller job.
+    memory_advice = ""
+    _home: AbstractContextManager[Any] = nullcontext()
 
     def __init__(self, example: Array, *, differentiable: bool = False) -> None:
         self.xp: Any = array_namespace(example)
@@ -94,12 +97,22 @@ class Backend:
         self.name = "cpu" if interchange.on_host(example) else str(self.device)
         self.differentiable = differentiable
         self.exact_float32 = not interchange.has_float64(example)
+        self._home = interchange.at_home(example)
 
     # Memory and data movement
 
-    def active(self) -> AbstractContextManager[Any]:
+    @contextmanager
+    def active(self) -> Iterator[None]:
         """Return the context in which a public call runs. Results are checked, not warned of."""
-        return np.errstate(all="ignore")
+        with np.errstate(all="ignore"), self._home:
+            yield
+
+    def lasting(self) -> AbstractContextManager[Any]:
+        """Return the context in which to allocate arrays that outlive the call."""
+        return nullcontext()
+
+    def settle(self) -> None:
+        """Wait for queued work that reads another library's memory, which may then be freed."""
 
     def steady(self) -> AbstractContextManager[Any]:
         """Return the context for a run of short passes with small products between them."""
@@ -107,6 +120,10 @@ class Backend:
 
     def rates(self) -> Rates:
         return cpu_rates(8)
+
+    def eigensolver(self, order: int, seconds: Callable[[Rates], float]) -> "Backend":
+        """Return the back end to decompose a matrix on, given the time that takes at any speeds."""
+        return self
 
     def free_memory(self) -> int:
         return host_memory()
@@ -138,8 +155,8 @@ class Backend:
         """Return a block on the device, in its own dtype."""
         return self.asarray(block)
 
-    def block_size(self, resident: bool, line: float) -> float:
-        """Return the bytes in a block, given whether it is on a GPU already and one row's bytes."""
+    def block_size(self, resident: bool, line: float, length: float) -> float:
+        """Return the bytes in a block of `length` rows of `line` bytes, maybe on a GPU already."""
         return self.block_bytes
 
     def run(
@@ -241,11 +258,20 @@ class Backend:
         total += term
         return total
 
+    def add_outer(self, total: Array, root: Host, sign: int, term: Array | None = None) -> None:
+        """Add ``sign * outer(root, root)``, and any `term`, to a symmetric matrix in place."""
+        total += self.asarray(sign * root)[:, None] * self.asarray(root)
+        if term is not None:
+            total += term
+
     def triangle(self, rows: Array) -> Array:
         """Return the R of a QR factorization."""
         return self.xp.linalg.qr(rows)[1]
 
     def eigh(self, matrix: Array, count: int) -> tuple[Host, Array]:
-        """Return `count` or more descending eigenvalues, and `count` eigenvectors as rows."""
-        values, vectors = descending_eigh(self.xp, matrix, count)
+        """Return `count` or more descending eigenvalues, and `count` eigenvectors as rows.
+
+        The matrix may be on the host.
+        """
+        values, vectors = descending_eigh(self.xp, self.asarray(matrix), count)
         return self.to_host(values), vectors

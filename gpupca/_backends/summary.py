@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from .._core.arrays import Array, Host, Precision, is_sparse
-from .._core.moments import Moments, diagonal, outer
+from .._core.moments import Moments, add_outer, diagonal
 from .portable import Backend
 
 #: A float32 sum of squares outside this range has lost digits, or will in a later product.
@@ -38,20 +38,20 @@ def block_moments(
             sums, scatter = _sparse_sums(backend, block, shift, root)
         else:
             sums, scatter = backend.shifted_sums(block, shift, root, dtype, full)
-        offset = sums / weight
-        energy = xp.asarray(diagonal(scatter), copy=True)
-        moved, held = backend.to_host(xp.concat([offset, energy])).reshape(2, -1)
-        if dtype == "float32" and not _within_float32(backend, block, shift, held):
+        vectors = xp.concat([backend.asarray(shift, "float64"), sums, diagonal(scatter)])
+        anchor, total, energy = backend.to_host(vectors).reshape(3, -1)
+        if dtype == "float32" and not _within_float32(backend, block, anchor, energy):
             return block_moments(backend, block, weights, dtype="float64", full=full)
-        if not math.isfinite(held.sum()):
+        if not math.isfinite(energy.sum()):
             raise NonFiniteError
-        poor = weight * moved * moved > held * (1 - 1 / POOR_SHIFT)
+        offset = total / weight
+        poor = weight * offset * offset > energy * (1 - 1 / POOR_SHIFT)
         if last or not poor.any():
             break
-        shift = backend.asarray(backend.to_host(shift) + moved * poor, dtype)
-    scatter -= outer(offset, weight, scatter.ndim)
+        shift = backend.asarray(anchor + offset * poor, dtype)
+    scatter = scatter if full else energy.copy()
+    add_outer(backend, scatter, offset * weight**0.5, -1)
     squares = weight if weights is None else float(weights @ weights)
-    anchor = backend.asarray(shift, "float64")
     return Moments(count, weight, squares, anchor, offset, scatter, energy)
 
 
@@ -83,14 +83,16 @@ def _sparse_sums(
     return rows.T @ weights, rows.power(2).T @ weights
 
 
-def _within_float32(backend: Backend, block: Array, shift: Array, energy: Host) -> bool:
+def _within_float32(backend: Backend, block: Array, shift: Host, energy: Host) -> bool:
     """Tell whether no product overflowed, and columns with no energy really are constant."""
     if not energy.max() < FLOAT32_RANGE[1]:
         return False
     if energy.min() > FLOAT32_RANGE[0]:
         return True
-    xp, faint = backend.xp, backend.asarray(np.flatnonzero(energy <= FLOAT32_RANGE[0]))
-    columns = (
-        backend.densify(block[:, faint]) if is_sparse(block) else xp.take(block, faint, axis=1)
-    )
-    return bool(xp.all(backend.asarray(columns, "float32") == xp.take(shift, faint)))
+    faint = np.flatnonzero(energy <= FLOAT32_RANGE[0])
+    index = backend.asarray(faint)
+    columns = block[:, index] if is_sparse(block) else backend.xp.take(block, index, axis=1)
+    # In float64, since a GPU takes float32 values under 1e-38 for 0.
+    level = backend.asarray(shift[faint])
+    deviations = backend.subtract(backend.densify(columns), level, "float64")
+    return backend.total(backend.xp.abs(deviations)) == 0

@@ -67,22 +67,25 @@ def leading_pairs(
         basis[new, :] = block
         remainder = product(block)
         # In exact arithmetic the first sweep leaves nothing; the second removes its rounding.
+        sweeps = []
         for span in (slice(coupled, used), slice(0, used)):
             overlap = device.matmul(remainder, basis[span, :].T)
             remainder -= device.matmul(overlap, basis[span, :])
+            sweeps.append((span, overlap))
+        # All of the step's work is queued by now, so a GPU is waited for only once.
+        gram = device.to_host(remainder @ remainder.T)
+        for span, overlap in sweeps:
             projected[new, span] += device.to_host(overlap)
         coupled = new.start
-        block = _next_block(device, remainder, basis[:used, :], projected.max(), rng)
+        block = _next_block(device, remainder, gram, basis[:used, :], projected.max(), rng)
 
         full = used + width > capacity
         if not (full or step == schedule.steps or step >= forecast.next_test):
             continue
         keep = min(used, max(count + width, capacity // 2))
         square = np.tril(projected[:used, :used])
-        values, vectors = device.eigh(device.asarray(square + np.tril(square, -1).T), keep)
-        residuals = device.to_host(
-            xp.linalg.vector_norm(vectors[:, new] @ (remainder @ block.T), axis=1)
-        )
+        values, vectors = device.eigh(square + np.tril(square, -1).T, keep)
+        residuals = np.linalg.norm(device.to_host(vectors[:, new] @ (remainder @ block.T)), axis=1)
         # A cluster shows no more members than the block is wide: a gap further down may be false.
         edge = np.minimum(np.arange(count) + width, keep) - 1
         gaps = np.maximum(values[:count] - values[edge] - residuals[edge], 0)
@@ -111,14 +114,16 @@ def leading_pairs(
 
 
 def _next_block(
-    device: Device, remainder: Array, basis: Array, top: float, rng: np.random.Generator
+    device: Device, remainder: Array, gram: Host, basis: Array, top: float, rng: np.random.Generator
 ) -> Array:
-    """Return orthonormal rows that span `remainder` and are orthogonal to `basis`."""
-    block, growth = orthonormalize_once(device, remainder)
+    """Return orthonormal rows that span `remainder` and are orthogonal to `basis`.
+
+    `gram` is ``remainder @ remainder.T``.
+    """
+    block, growth = orthonormalize_once(device, remainder, gram)
     if growth <= WELL_CONDITIONED:
         # Rows that shrank to rounding are orthogonal to the basis only by luck.
-        sizes = device.to_host(device.xp.linalg.vector_norm(remainder, axis=1))
-        if sizes.min() > 1e-10 * top:
+        if np.sqrt(gram.diagonal().min()) > 1e-10 * top:
             return block
     else:
         # Where the Krylov space is exhausted, noise at the level of rounding opens new directions.

@@ -1,17 +1,17 @@
 """Weight, mean and scatter of a set of rows, and the one merge that joins two such sets."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from array_api_compat import array_namespace
 
-from .arrays import EPS, Array
+from .arrays import EPS, Array, Device, Host
 
 
 @dataclass(frozen=True)
 class Moments:
-    """Sufficient statistics for PCA. All arrays are float64."""
+    """Sufficient statistics for PCA, in float64. Only a whole scatter may be off the host."""
 
     #: Rows of positive weight.
     count: int
@@ -19,16 +19,17 @@ class Moments:
     weight_squares: float
     #: The mean is ``anchor + offset``. In one number, a mean of 1e9 would lose the digits that
     #: the differences between blocks need.
-    anchor: Array
-    offset: Array
+    anchor: Host
+    offset: Host
     #: The sum of ``w * outer(x - mean, x - mean)``, or only its diagonal.
     scatter: Array
     #: Each column's sum of squares as it entered the products. It sizes their rounding error.
-    energy: Array
+    energy: Host
 
     @property
-    def mean(self) -> Array:
-        return self.anchor + self.offset
+    def mean(self) -> Host:
+        mean: Host = self.anchor + self.offset
+        return mean
 
     @property
     def squares(self) -> Array:
@@ -44,22 +45,24 @@ class Moments:
         """Return what turns a sum of squares into a variance: ``n - ddof`` without weights."""
         return self.weight - ddof * (self.weight / self.effective_count)
 
-    def merge(self, other: Self) -> Self:
-        """Return the moments of both sets of rows. The operation is associative."""
-        if other.weight > self.weight:  # The heavier side's anchor is nearer the joint mean.
-            return other.merge(self)
+    def absorb(self, other: Self, device: Device) -> Self:
+        """Return the moments of both sets of rows, by Chan's update, which is associative.
+
+        This one's scatter is the accumulator: it is overwritten, and belongs to the result.
+        """
+        # The heavier side's anchor is nearer the joint mean.
+        heavy, light = (other, self) if other.weight > self.weight else (self, other)
         weight = self.weight + other.weight
-        step = (other.anchor - self.anchor) + (other.offset - self.offset)
-        scatter = outer(step, self.weight * (other.weight / weight), self.scatter.ndim)
-        scatter += self.scatter
-        scatter += other.scatter
+        step = (light.anchor - heavy.anchor) + (light.offset - heavy.offset)
+        root = step * (heavy.weight * (light.weight / weight)) ** 0.5
+        add_outer(device, self.scatter, root, +1, other.scatter)
         return type(self)(
             count=self.count + other.count,
             weight=weight,
             weight_squares=self.weight_squares + other.weight_squares,
-            anchor=self.anchor,
-            offset=self.offset + step * (other.weight / weight),
-            scatter=scatter,
+            anchor=heavy.anchor,
+            offset=heavy.offset + step * (light.weight / weight),
+            scatter=self.scatter,
             energy=self.energy + other.energy,
         )
 
@@ -72,10 +75,14 @@ def diagonal(scatter: Array) -> Array:
     return xp.linalg.diagonal(scatter)
 
 
-def outer(vector: Array, weight: float, ndim: int = 2) -> Array:
-    """Return ``weight * outer(vector, vector)``, or its diagonal when `ndim` is 1."""
-    root = vector * weight**0.5
-    return root * root if ndim == 1 else root[:, None] * root
+def add_outer(device: Device, scatter: Array, root: Host, sign: int, term: Any = None) -> None:
+    """Add ``sign * outer(root, root)``, and any `term`, to a scatter or its diagonal in place."""
+    if scatter.ndim == 2:
+        device.add_outer(scatter, root, sign, term)
+        return
+    scatter += sign * root * root
+    if term is not None:
+        scatter += term
 
 
 def standard_scale(xp: Array, variance: Array, mean: Array) -> Array:

@@ -12,6 +12,8 @@ from .tiles import SMALL_MEAN, Centring, Tile
 
 #: Maps a chunk of rows to its results.
 RowFunction: TypeAlias = Callable[[Array], Array]
+#: Deviations below this leave float32 too little room before its subnormal values.
+TINY = 1e-28
 
 
 def whitening(xp: Array, variances: Array, axes: Array, mean: Array, stored: Precision) -> Array:
@@ -40,7 +42,7 @@ class Projection:
 
     def scores(self, device: Device, dtype: Precision, size: int) -> RowFunction:
         """Prepare `transform` for about `size` stored values."""
-        matrix = self.axes
+        matrix, dtype = self.axes, self._precision(dtype)
         if self.whiten and len(matrix):
             stored: Precision = "float32" if matrix.dtype == np.float32 else "float64"
             variances = self.variances.astype(float)
@@ -55,6 +57,7 @@ class Projection:
 
     def reconstructions(self, device: Device, dtype: Precision, size: int) -> RowFunction:
         """Prepare `inverse_transform`."""
+        dtype = self._precision(dtype)
         matrix = unscaled_axes(np, self.axes, self.variances if self.whiten else None, self.scale)
         axes, mean = device.asarray(matrix, dtype), device.asarray(self.mean, dtype)
 
@@ -90,6 +93,17 @@ class Projection:
         variances = self._invertible_variances()
         return self._matrix(1 / variances, 1 / self.noise if count < width else 0.0)
 
+    def _precision(self, wanted: Precision) -> Precision:
+        """Return float64 for data near the bottom of float32's range, which a GPU takes for 0."""
+        if wanted == "float64":
+            return wanted
+        if self.scale is not None:
+            return "float64" if self.scale.min() < TINY else wanted
+        # Variances that float32 holds are those of data far above that.
+        if self.variances.dtype == np.float32 or not len(self.variances):
+            return wanted
+        return "float64" if self.variances[0] < TINY**2 else wanted
+
     def _mean(self) -> Host:
         return self.mean if self.scale is None else self.mean / self.scale
 
@@ -119,7 +133,7 @@ class Projection:
         self, device: Device, dtype: Precision, unit: float, score_weights: Host | None
     ) -> RowFunction:
         """Prepare each row's squared residual plus its weighted squared scores, in `unit`."""
-        count, width = self.axes.shape
+        (count, width), dtype = self.axes.shape, self._precision(dtype)
         scale = unit * (np.ones(width) if self.scale is None else self.scale)
         centring = Centring.split(self.mean, None, scale, dtype).on(device)
         axes = device.asarray(self.axes, dtype)

@@ -60,13 +60,13 @@ def householder(xp: Array, rows: Array) -> Array:
     return xp.matrix_transpose(xp.linalg.qr(xp.matrix_transpose(rows))[0])
 
 
-def orthonormalize_once(device: Device, rows: Array) -> tuple[Array, float]:
+def orthonormalize_once(device: Device, rows: Array, gram: Host) -> tuple[Array, float]:
     """Orthonormalize rows in order, and return the factor by which that magnified rounding.
 
     Cholesky QR is two matrix products, many times faster than Householder QR of long rows. It
-    needs independent rows; an infinite factor says that they were not.
+    needs independent rows; an infinite factor says that they were not. `gram` is
+    ``rows @ rows.T``.
     """
-    gram = device.to_host(rows @ rows.T)
     norms = np.sqrt(gram.diagonal())
     try:
         inverse = np.linalg.inv(np.linalg.cholesky(gram / norms / norms[:, None]))
@@ -80,5 +80,5 @@ def orthonormalize_once(device: Device, rows: Array) -> tuple[Array, float]:
 
 def orthonormalize(device: Device, rows: Array) -> Array:
     """Orthonormalize rows in order, to full accuracy."""
-    rows, growth = orthonormalize_once(device, rows)
+    rows, growth = orthonormalize_once(device, rows, device.to_host(rows @ rows.T))
     return orthonormalize(device, rows) if WELL_CONDITIONED < growth < np.inf else rows

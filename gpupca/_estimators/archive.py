@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from .._backends.choice import parse_device
+from .._backends.choice import device_name, parse_device
+from .._backends.interchange import download
 from .._core.moments import Moments
 from .._solvers.fit import Fit
 from .._solvers.problem import Request
@@ -27,7 +28,7 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
     """Write a fitted model."""
     state = {name: value for name, value in vars(model).items() if name.endswith("_")}
     names = state.pop("feature_names_in_", None)
-    parameters = model.get_params(deep=False) | {"device": str(model.device)}
+    parameters = model.get_params(deep=False) | {"device": device_name(model.device)}
     if hasattr(parameters.get("random_state"), "bytes"):  # A generator has no portable form.
         parameters["random_state"] = None
     header: dict[str, Any] = {
@@ -40,12 +41,15 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
     if isinstance(model, IncrementalPCA):
         seen = model._seen
         header["stream"] = {"request": asdict(seen.request), "dtype": seen.dtype}
-        state |= {f"moments.{name}": value for name, value in vars(seen.moments).items()}
+        state |= {f"moments.{name}": value for name, value in vars(download(seen.moments)).items()}
         if "fit" in vars(seen):  # Its arrays may have been edited in place.
             state = vars(seen.fit) | state
-    arrays = {
+    arrays: dict[str, Any] = {
         name: value for name, value in state.items() if isinstance(value, np.ndarray | np.floating)
     }
+    for name, value in arrays.items():
+        if value.dtype.hasobject:
+            raise ValueError(f"{name} holds Python objects, and a model file holds only numbers.")
     header["values"] = {name: value for name, value in state.items() if name not in arrays}
     text = json.dumps(header, default=lambda value: value.tolist())
 
@@ -53,9 +57,7 @@ def save(model: Model, path: str | os.PathLike[str]) -> None:
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("xb") as file:
-            np.savez(
-                file, allow_pickle=False, gpupca=np.frombuffer(text.encode(), np.uint8), **arrays
-            )
+            np.savez(file, gpupca=np.frombuffer(text.encode(), np.uint8), **arrays)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)

@@ -8,16 +8,15 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from array_api_compat import array_namespace
 from sklearn.utils._param_validation import Interval, validate_params
 
 from .._backends import interchange
 from .._backends.choice import choose_backend
 from .._core import stacks
-from .._core.arrays import Array
+from .._core.arrays import Array, Precision
 from .._solvers.problem import Request
 from .._solvers.stacked import solve_stack, stack_pays
-from .._sources import checks
+from .._sources import checks, outputs
 from .._sources.arrays import real_array
 from .model import Model
 
@@ -64,25 +63,28 @@ class BatchedPCA:
             raise ValueError(f"X has shape {shape}. Pass {(*leading, 'm', width)} for any m rows.")
         in_place = interchange.runs_portably(given) or interchange.needs_gradient(given)
         array = given if in_place else interchange.to_host(given)
-        xp = array_namespace(array)
-        wide = xp.float64 if interchange.has_float64(array) else xp.float32
+        backend = choose_backend("auto", array, differentiable=True)
+        wide: Precision = "float64" if interchange.has_float64(array) else "float32"
 
         def beside(values: Array | None) -> Array | None:
-            return (
-                None
-                if values is None
-                else xp.astype(interchange.like(values, array), wide, copy=False)
+            if values is None:
+                return None
+            return backend.asarray(
+                backend.load(backend.view(interchange.like(values, array))), wide
             )
 
-        with interchange.at_home(array), np.errstate(all="ignore"):
+        def evaluate() -> Array:
             model = (self.mean_, self.scale_, self.components_, self.explained_variance_)
-            result = formula(xp, *map(beside, (array, *model)))
-            if interchange.precision_of(given) == "float32":
-                result = xp.astype(result, xp.float32)
-            if not xp.all(xp.isfinite(result)):  # NaN survives a product.
+            result = formula(backend.xp, *map(beside, (array, *model)))
+            result = backend.asarray(result, interchange.precision_of(given))
+            # NaN survives a product.
+            if not (math.isfinite(backend.total(result)) or outputs.all_finite(backend, result)):
                 checks.refuse_non_finite_stack(array, 0, shape[:-2])
                 raise checks.overflow()
-            return interchange.like(result, given)
+            return result
+
+        with backend.active():
+            return outputs.deliver(backend, evaluate(), given)
 
 
 @validate_params(  # type: ignore[untyped-decorator]
@@ -134,10 +136,10 @@ def batched_pca(
         )
     request = Request(n_components, center, standardize, ddof)
     request.check_shape(*shape[-2:])
-    backend = choose_backend(device, array, pays=lambda: stack_pays(shape))
+    backend = choose_backend(device, array, pays=partial(stack_pays, shape))
     with backend.active():
         arrays = solve_stack(backend, array, request)
-        attributes = {name: interchange.like(value, array) for name, value in arrays.items()}
+        attributes = {name: outputs.deliver(backend, arrays.pop(name), array) for name in [*arrays]}
     return BatchedPCA(
         **attributes | ({} if standardize else {"scale_": None}),
         n_components_=int(n_components),

@@ -6,12 +6,15 @@ from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from array_api_compat import is_cupy_array
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import metadata_routing
 from sklearn.utils._param_validation import Interval
 
 from .._backends.choice import choose_backend
-from .._backends.interchange import download
+from .._backends.cpu import CpuBackend
+from .._backends.interchange import download, to_host
+from .._backends.portable import Backend
 from .._core.arrays import Precision
 from .._core.moments import Moments
 from .._solvers.covariance import from_moments
@@ -35,6 +38,17 @@ class Seen:
     dtype: Precision
     #: Where to solve, if it is still usable.
     device: str = "cpu"
+
+    def joined(self, earlier: "Seen", backend: Backend) -> "Seen":
+        """Add earlier rows to these, whose scatter is on the back end and is overwritten."""
+        moments = replace(earlier.moments, scatter=backend.load(earlier.moments.scatter))
+        dtype: Precision = self.dtype if self.dtype == earlier.dtype else "float64"
+        return replace(self, moments=self.moments.absorb(moments, backend), dtype=dtype)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle on the host, so that the model opens without a GPU."""
+        state = {name: value for name, value in vars(self).items() if name != "problem"}
+        return state | {"moments": download(self.moments)}
 
     @cached_property
     def problem(self) -> Problem:
@@ -112,7 +126,7 @@ class IncrementalPCA(Model):
         """Forget earlier rows, and take those of `X`."""
         request, source = self._request(), self._open_to_fit(X, sample_weight)
         request.check_shape(source.rows or np.inf, source.columns)
-        seen = self._read(source, request, warn=True)
+        seen = self._read(source, request, None, warn=True)
         request.check_shape(seen.moments.count, source.columns)
         _ = seen.problem  # No later batch will mend what this refuses.
         self._keep(seen, source.names)
@@ -138,8 +152,9 @@ class IncrementalPCA(Model):
         request.check_shape(np.inf, source.columns)
         if source.weights is not None and not source.weights.any():
             return self
-        seen = self._read(source, request, warn=first or self.device_ != "cpu")
-        self._add(seen, source.names)
+        earlier = None if first else self._seen
+        seen = self._read(source, request, earlier, warn=first or self.device_ != "cpu")
+        self._keep(seen, source.names if first else vars(self).get("feature_names_in_"))
         return self
 
     def merge(self, other: "IncrementalPCA") -> Self:
@@ -170,7 +185,16 @@ class IncrementalPCA(Model):
                     f"{other.n_features_in_} there). Give both the same columns, in order."
                 )
         request.check_shape(np.inf, other.n_features_in_)
-        self._add(Seen(other._seen.moments, request, other._seen.dtype, other.device_), names)
+        seen, host = (
+            Seen(other._seen.moments, request, other._seen.dtype, other.device_),
+            CpuBackend(),
+        )
+        if self.__sklearn_is_fitted__():
+            own = replace(seen.moments, scatter=np.array(host.load(seen.moments.scatter)))
+            with host.active():
+                seen = replace(seen, moments=own).joined(self._seen, host)
+            names = vars(self).get("feature_names_in_")
+        self._keep(seen, names)
         return self
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -188,33 +212,29 @@ class IncrementalPCA(Model):
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *(_SOLVED - vars(self).keys() if "_seen" in vars(self) else ())]
 
-    def _read(self, source: Source, request: Request, *, warn: bool) -> Seen:
+    def _read(self, source: Source, request: Request, earlier: Seen | None, *, warn: bool) -> Seen:
         job = self._one_pass_job(source, request, source.assumed_rows())
         backend = self._backend_to_fit(source, job, warn=warn)
+        device = backend.name if backend.name.startswith("cuda") else "cpu"
         with backend.active(), Progress(self.progress) as source.progress:
             plan_for(job, backend)  # Refuses a matrix that cannot fit, before it is allocated.
-            moments = download(read_moments(source, backend, "float64", full=True))
-        device = backend.name if backend.name.startswith("cuda") else "cpu"
-        return Seen(moments, request, source.dtype, device)
-
-    def _add(self, new: Seen, names: Any) -> None:
-        if self.__sklearn_is_fitted__():
-            dtype: Precision = new.dtype if new.dtype == self._seen.dtype else "float64"
-            with np.errstate(all="ignore"):
-                moments = self._seen.moments.merge(new.moments)
-            new, names = (
-                replace(new, moments=moments, dtype=dtype),
-                vars(self).get("feature_names_in_"),
-            )
-        self._keep(new, names)
+            moments = read_moments(source, backend, "float64", full=True)
+            # The scatter stays on a GPU for the next batch, if it is CuPy's.
+            if is_cupy_array(moments.scatter) and device != "cpu":
+                with backend.lasting():
+                    moments = replace(moments, scatter=moments.scatter.copy())
+            else:
+                moments, backend = download(moments), CpuBackend()
+            seen = Seen(moments, request, source.dtype, device)
+            return seen if earlier is None else seen.joined(earlier, backend)
 
     def _keep(self, seen: Seen, names: Any) -> None:
         moments, columns = seen.moments, len(seen.moments.anchor)
-        if not np.isfinite(moments.squares).all():
+        if not np.isfinite(squares := to_host(moments.squares)).all():
             raise checks.overflow()
         attributes = {
             "_seen": seen,
-            "var_": np.maximum(moments.squares, 0) / moments.weight,
+            "var_": np.maximum(squares, 0) / moments.weight,
             "n_samples_seen_": moments.count,
             "batch_size_": self.batch_size or 5 * columns,
             "device_": seen.device,

@@ -23,7 +23,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from .._backends import cuda, interchange
 from .._backends.choice import parse_device
 from .._backends.cpu import CpuBackend
-from .._backends.portable import Backend
+from .._backends.portable import Backend, Rates
 from .._core.arrays import Array, Host
 from .._core.projection import Projection
 from .._solvers.plan import SMALL_JOB, Job, expected_seconds
@@ -214,12 +214,12 @@ class Model(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
         return Job(rows, source.columns, request.count, source.dtype, rereadable=False)
 
     def _backend_to_fit(self, source: Source, job: Job, *, warn: bool = True) -> Backend:
-        def pays() -> bool:
+        def pays(rates: Rates) -> bool:
             if source.stored() * min(job.rows, job.columns) < 10 * SMALL_JOB:
                 return False
             # A share of the variance may need any number of components.
             whole = replace(job, fraction=False)
-            there = expected_seconds(whole, cuda.rates())
+            there = expected_seconds(whole, rates)
             here = expected_seconds(whole, CpuBackend().rates())
             size = source.stored() * np.dtype(source.dtype).itemsize
             return there + cuda.trip_seconds(size) < here
@@ -281,7 +281,7 @@ class Model(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
         source.device = self.device
         # A projection is too little work to repay a trip to the GPU, and a model that was fitted
         # on the CPU has given its warning.
-        backend = source.choose_backend(bool, warn=self.device_ != "cpu", fitting=False)
+        backend = source.choose_backend(None, warn=self.device_ != "cpu", fitting=False)
         with backend.active(), Progress(self.progress) as source.progress:
             return source.map(backend, prepare, tail, out)
 

@@ -1,5 +1,7 @@
 """The PCA estimator."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -31,7 +33,7 @@ class PCA(Model):
     ----------
     n_components : int, float in (0, 1), "mle" or None
         A count, a share of the variance, Minka's estimate, or all of them.
-    device : "auto", "cpu", "cuda", "cuda:N" or torch.device
+    device : "auto", "cpu", "cuda", "cuda:N", torch.device or cupy.cuda.Device
         "auto" leaves GPU arrays on their GPU, and sends host data to one when that pays. With no
         usable GPU, "cuda" runs on the CPU with a `DeviceFallbackWarning`.
     standardize : bool
@@ -109,19 +111,17 @@ class PCA(Model):
 
         Integer weights equal repeated rows, and a row of weight 0 has no influence.
         """
-        self._fit(X, sample_weight, reused=False)
-        return self
+        with self._fitted(X, sample_weight, reused=False):
+            return self
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Return ``fit(X).transform(X)``. Blocks sent to a GPU stay there between the two."""
         self._refuse_one_shot(X)
-        with self._restored_on_failure():
-            source, backend = self._fit(X, sample_weight, reused=True)
+        with self._restored_on_failure(), self._fitted(X, sample_weight, True) as (source, backend):
             model = self._projection()
             if needs_gradient(source.example):
                 return self._framed(self._map(source, model.scores, model.axes.shape[:1]))
-            with backend.active(), Progress(self.progress) as source.progress:
-                return self._framed(source.map(backend, model.scores, model.axes.shape[:1]))
+            return self._framed(source.map(backend, model.scores, model.axes.shape[:1]))
 
     def fit_covariance(self, C: Any, *, n_samples: int, mean: Any = None) -> Self:
         """Fit from the covariance matrix of `n_samples` rows, computed with this model's `ddof`.
@@ -148,7 +148,9 @@ class PCA(Model):
         self._adopt(vars(fit), source.columns, source.names)
         return self
 
-    def _fit(self, X: Any, sample_weight: Any, *, reused: bool) -> tuple[Source, Backend]:
+    @contextmanager
+    def _fitted(self, X: Any, sample_weight: Any, reused: bool) -> Iterator[tuple[Source, Backend]]:
+        """Fit, and yield the source and the back end while that still holds its blocks."""
         request = replace(self._request(), tol=self.tol, seed=self._seed())
         source = self._open_to_fit(X, sample_weight)
         source.reused = reused
@@ -175,9 +177,8 @@ class PCA(Model):
         )
         backend = self._backend_to_fit(source, job)
         with backend.active(), Progress(self.progress) as source.progress:
-            fit = solve(source, backend, request, job)
-        self._adopt(vars(fit), source.columns, source.names)
-        return source, backend
+            self._adopt(vars(solve(source, backend, request, job)), source.columns, source.names)
+            yield source, backend
 
     def _seed(self) -> int:
         state = self.random_state

@@ -5,7 +5,7 @@ import numpy as np
 from .._backends.portable import Backend
 from .._core.accuracy import Tolerance
 from .._core.spectrum import RESOLUTION, Shortfall, Spectrum
-from .eigen import checked_eigh, leading
+from .eigen import checked_eigh, eigensolver, leading
 from .passes import Standardized
 from .problem import Problem
 
@@ -21,12 +21,13 @@ def covariance_eigh(data: Standardized) -> Spectrum | Shortfall:
     """
     if not data.attempt.source.rereadable:
         return from_moments(data.backend, data.problem)
-    scatter, energy = data.problem.scatter(data.backend)
-    return checked_eigh(data, scatter, energy)
+    solver = eigensolver(data.backend, data.problem, data.order)
+    return checked_eigh(data, solver, *data.problem.scatter(solver))
 
 
 def from_moments(backend: Backend, problem: Problem) -> Spectrum:
     """Decompose ``Z.T @ Z`` when the data is gone. Variances are good to 100 eps of the largest."""
-    found = leading(backend, problem, problem.scatter(backend)[0], ONE_PASS)
+    solver = eigensolver(backend, problem, problem.columns)
+    found = leading(solver, problem, problem.scatter(solver)[0], ONE_PASS)
     values, axes = found.values, found.axes
     return Spectrum(np.where(values > RESOLUTION * values[0], values, 0), axes)

@@ -63,6 +63,12 @@ def search(
         count, allowance = int(min(2 * (count + more), problem.limit)), allowance - seconds
 
 
+def eigensolver(backend: Backend, problem: Problem, order: int) -> Backend:
+    """Return the back end on which to decompose the problem's matrix."""
+    job = plan.Job(order, order, problem.request.count, problem.dtype)
+    return backend.eigensolver(order, lambda rates: plan.leading_seconds(job, rates, order))
+
+
 def leading(backend: Backend, problem: Problem, matrix: Array, tolerance: Tolerance) -> Spectrum:
     """Return at least the wanted eigenpairs of a matrix, by Krylov if that is the quicker."""
     order, request = matrix.shape[0], problem.request
@@ -81,15 +87,20 @@ def leading(backend: Backend, problem: Problem, matrix: Array, tolerance: Tolera
     return found or Spectrum(*backend.eigh(matrix, count))
 
 
-def checked_eigh(data: Standardized, matrix: Array, energy: Array) -> Spectrum | Shortfall:
-    """Return the spectrum from ``matrix = A.T @ A``, unless its float32 products fall short."""
-    backend, problem = data.backend, data.problem
+def checked_eigh(
+    data: Standardized, backend: Backend, matrix: Array, energy: Array
+) -> Spectrum | Shortfall:
+    """Return the spectrum from ``matrix = A.T @ A``, unless its float32 products fall short.
+
+    `backend` is the one that holds the matrix, which need not be the one that reads the data.
+    """
+    problem = data.problem
     tolerance = PROMISE[problem.dtype]
     found = leading(backend, problem, matrix, tolerance)
     values, vectors = found.values, found.axes
 
     checked = min(problem.wanted(values), problem.rank)
-    worst = backend.scatter_rounding if data.dtype == "float32" else 1
+    worst = data.backend.scatter_rounding if data.dtype == "float32" else 1
 
     def trusted(exposure: Array) -> int:
         error = rounding_error(
@@ -107,7 +118,7 @@ def checked_eigh(data: Standardized, matrix: Array, energy: Array) -> Spectrum |
                 return data.spectrum(np.where(np.arange(len(values)) < good, values, 0), vectors)
             if vectors.shape[0] < data.order:
                 values, vectors = backend.eigh(matrix, data.order)
-            values, vectors = _refine(data, values, vectors, good)
+            values, vectors = _refine(data, values, data.backend.asarray(vectors), good)
     return data.spectrum(values, vectors)
 
 

@@ -52,7 +52,7 @@ def plan_for(job: Job, backend: Backend) -> list[Step]:
     order = job.columns if job.solver != "gram_eigh" else job.rows
     small = 48 * max(order**2, job.columns * min(job.rows, order)) < memory.NEGLIGIBLE
     free = np.inf if small else backend.free_memory()
-    return plan(job, backend.rates(), free, backend.exact_float32)
+    return plan(job, backend.rates(), free, backend.exact_float32, backend.memory_advice)
 
 
 def solve(source: Source, backend: Backend, request: Request, job: Job) -> Fit:
@@ -88,7 +88,10 @@ def finish(backend: Backend, problem: Problem, spectrum: Spectrum, solver: str) 
     values = np.minimum.accumulate(np.maximum(spectrum.values[:limit], 0))
     values[problem.rank :] = 0
     count = problem.kept(values, spectrum.axes)
-    axes = backend.asarray(spectrum.axes[:count, :], problem.dtype)
+    axes = spectrum.axes[:count, :]
+    if not isinstance(axes, np.ndarray):
+        axes = backend.to_host(backend.asarray(axes, problem.dtype))
+    axes = axes.astype(problem.dtype, copy=False)
     kept = values[:count]
     if len(values) >= problem.rank:
         left = values[count:].sum()
@@ -99,9 +102,7 @@ def finish(backend: Backend, problem: Problem, spectrum: Spectrum, solver: str) 
     variances = kept / problem.divisor
     stored = np.dtype(storage_precision(values[:1], problem.divisor, problem.dtype))
     return Fit(
-        components_=np.ascontiguousarray(
-            backend.to_host(orient(backend.xp, axes) if count else axes)
-        ),
+        components_=np.ascontiguousarray(orient(np, axes) if count else axes),
         explained_variance_=variances.astype(stored),
         explained_variance_ratio_=(kept / (problem.total or 1)).astype(problem.dtype),
         singular_values_=np.sqrt(kept).astype(stored),

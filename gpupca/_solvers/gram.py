@@ -3,7 +3,7 @@
 from .._core.arrays import Array
 from .._core.spectrum import Shortfall, Spectrum
 from .._core.tiles import Tile
-from .eigen import checked_eigh
+from .eigen import checked_eigh, eigensolver
 from .passes import Standardized, add
 
 
@@ -13,8 +13,9 @@ def gram_eigh(data: Standardized) -> Spectrum | Shortfall:
     It costs n * n * p operations and three passes: moments, the matrix, the axes. Memory is a few
     n x n matrices and the axes.
     """
-    gram = data.backend.asarray(data.fold(_scatter, add))
-    return checked_eigh(data, gram, data.backend.xp.linalg.diagonal(gram))
+    solver = eigensolver(data.backend, data.problem, data.order)
+    gram = solver.load(data.fold(_scatter, add))
+    return checked_eigh(data, solver, gram, solver.xp.linalg.diagonal(gram))
 
 
 def _scatter(tile: Tile) -> Array:

@@ -1,6 +1,5 @@
 """The passes that solvers make over a source: for moments, and over tiles of standardized data."""
 
-import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -15,7 +14,7 @@ from .._core.arrays import Array, Host, Precision, is_sparse
 from .._core.moments import Moments
 from .._core.spectrum import Spectrum, orthonormalize
 from .._core.tiles import SMALL_MEAN, Centring, Tile
-from .._sources.source import Pass, Source, merge_present
+from .._sources.source import Merge, Pass, Source, merge_present
 from .plan import Job, Step
 from .problem import Problem, Request
 
@@ -32,7 +31,7 @@ def read_moments(
     width = source.columns if full else 1
     job = Pass(axis=axis, work=width, result=width, dense=full)
     function = partial(_block_moments, dtype, full)
-    parts = source.fold(backend, function, operator.add if axis else _merge_rows, job)
+    parts = source.fold(backend, function, extend if axis else _merge_rows, job)
     if parts is None:
         raise ValueError("X has 0 sample(s) of non-zero weight. Pass at least one non-zero weight.")
     if len(parts) == 1:
@@ -47,8 +46,8 @@ def _block_moments(
     return [block_moments(backend, block, weights, dtype=dtype, full=full)]
 
 
-def _merge_rows(first: list[Moments], second: list[Moments]) -> list[Moments]:
-    return [first[0].merge(second[0])]
+def _merge_rows(backend: Backend, first: list[Moments], second: list[Moments]) -> list[Moments]:
+    return [first[0].absorb(second[0], backend)]
 
 
 @dataclass(frozen=True)
@@ -98,7 +97,7 @@ class Standardized:
     def fold(
         self,
         function: Callable[[Tile], T],
-        merge: Callable[[T, T], T],
+        merge: Merge[T],
         *,
         width: int | None = None,
         exact: bool = False,
@@ -150,19 +149,24 @@ class Standardized:
         parts = [backend.asarray(spare.T)] if count > live or not count else []
         if live:
             columns = backend.asarray(vectors[:live, :], self.dtype).T
-            panels = self.fold(partial(_panel_product, columns), operator.add, width=live)
+            panels = self.fold(partial(_panel_product, columns), extend, width=live)
             parts.insert(0, backend.asarray(concatenate(panels), "float64"))
         return Spectrum(values, orthonormalize(backend, concatenate(parts, axis=1).T))
 
 
-def add(first: Array, second: Array) -> Array:
-    """Add two results. Dask may need either again, so neither is written to."""
+def add(backend: Backend, total: Array, term: Array) -> Array:
+    """Merge two results by adding them up."""
+    return backend.add(total, term)
+
+
+def extend(backend: Backend, first: list[T], second: list[T]) -> list[T]:
+    """Merge two lists of results by joining them."""
     return first + second
 
 
 def _visit_tiles(
     function: Callable[[Tile], T],
-    merge: Callable[[T, T], T],
+    merge: Merge[T],
     centring: Centring,
     dtype: Precision,
     job: Pass,
@@ -188,7 +192,8 @@ def _visit_tiles(
             transposed=bool(job.axis),
         )
         result = function(tile)
-        total = backend.add(total, result) if merge is add else merge_present(merge, total, result)
+        first = total is None and merge is add  # A sum is kept in float64.
+        total = backend.add(None, result) if first else merge_present(backend, merge, total, result)
     return total
 
 

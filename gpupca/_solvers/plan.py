@@ -159,8 +159,13 @@ def _krylov(job: Job, rates: Rates, dtype: Precision, allowance: float) -> Step:
     return Step("krylov", dtype, transposed, seconds, memory, allowance)
 
 
-def plan(job: Job, rates: Rates, free_memory: float, exact_float32: bool = True) -> list[Step]:
-    """Return the attempts to make, each more careful than the last."""
+def plan(
+    job: Job, rates: Rates, free_memory: float, exact_float32: bool = True, advice: str = ""
+) -> list[Step]:
+    """Return the attempts to make, each more careful than the last.
+
+    `advice` is the device's own remedy for a lack of memory.
+    """
     if not job.rereadable and job.solver not in ("auto", "covariance_eigh"):
         raise ValueError(
             f"svd_solver={job.solver!r} reads the data more than once, and X can be read only "
@@ -198,7 +203,7 @@ def plan(job: Job, rates: Rates, free_memory: float, exact_float32: bool = True)
         if (named or pays) and iterative[0].memory < free_memory:
             steps = iterative + steps
     if not steps:
-        raise refusal(job, needed, free_memory)
+        raise refusal(job, needed, free_memory, advice)
     return steps
 
 
@@ -210,7 +215,7 @@ def expected_seconds(job: Job, rates: Rates) -> float:
         return inf
 
 
-def refusal(job: Job, needed: float, free_memory: float) -> MemoryError:
+def refusal(job: Job, needed: float, free_memory: float, advice: str) -> MemoryError:
     """Return the error for a job that no solver can hold."""
     if not job.rereadable:
         remedy = "A stream keeps a matrix of order n_features: pass an array, a store or a list."
@@ -223,4 +228,4 @@ def refusal(job: Job, needed: float, free_memory: float) -> MemoryError:
         return MemoryError(
             f"{what} needs an eigensolve past the limit of order {MAX_ORDER:,}. {remedy}"
         )
-    return too_large(what, needed, free_memory, remedy)
+    return too_large(what, needed, free_memory, f"{remedy} {advice}")

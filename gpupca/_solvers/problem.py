@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from .._backends.interchange import concatenate, to_host
+from .._backends.interchange import copy, to_host
 from .._backends.portable import Backend
 from .._core import selection
 from .._core.accuracy import is_null
 from .._core.arrays import Array, Host, Precision
-from .._core.moments import Moments, outer, standard_scale
+from .._core.moments import Moments, standard_scale
 from .._sources import checks
 
 
@@ -64,8 +64,7 @@ class Problem:
 
     def __init__(self, request: Request, moments: Moments, dtype: Precision) -> None:
         self.request, self.moments, self.dtype = request, moments, dtype
-        vectors = concatenate([moments.anchor, moments.offset, moments.squares])
-        self.anchor, self.offset, squares = to_host(vectors).reshape(3, -1)
+        self.anchor, self.offset, squares = moments.anchor, moments.offset, to_host(moments.squares)
         self.divisor = moments.divisor(request.ddof)
         if not self.divisor > 0:
             raise ValueError(
@@ -95,16 +94,15 @@ class Problem:
 
     def scatter(self, backend: Backend) -> tuple[Array, Array]:
         """Return ``Z.T @ Z`` from full moments, and the energy behind each of its columns."""
-        scatter, energy = (
-            backend.asarray(self.moments.scatter),
-            backend.asarray(self.moments.energy),
-        )
+        scatter = backend.load(self.moments.scatter)
         if not self.request.center:
-            scatter = scatter + outer(backend.asarray(self.moments.mean), self.moments.weight)
+            scatter = copy(scatter)
+            backend.add_outer(scatter, self.moments.mean * self.moments.weight**0.5, +1)
+        energy = backend.asarray(self.scaled(self.scaled(self.moments.energy)))
         if self.scale is None:
             return scatter, energy
         inverse = backend.asarray(1 / self.scale)
-        return scatter * inverse * inverse[:, None], energy * inverse * inverse
+        return scatter * inverse * inverse[:, None], energy
 
     def wanted(self, values: Host) -> int:
         """Return how many leading eigenpairs must be right, given those found so far."""

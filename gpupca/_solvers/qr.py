@@ -1,7 +1,6 @@
 """The "full" solver: an SVD that never squares the data."""
 
-from array_api_compat import array_namespace
-
+from .._backends.portable import Backend
 from .._core.arrays import Array
 from .._core.spectrum import Spectrum
 from .._core.tiles import Tile
@@ -23,6 +22,5 @@ def _triangle(tile: Tile) -> Array:
     return tile.device.triangle(tile.dense())
 
 
-def _join(first: Array, second: Array) -> Array:
-    xp = array_namespace(first)
-    return xp.linalg.qr(xp.concat([first, second]))[1]
+def _join(backend: Backend, first: Array, second: Array) -> Array:
+    return backend.triangle(backend.xp.concat([first, second]))

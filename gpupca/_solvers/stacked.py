@@ -8,7 +8,7 @@ from array_api_compat import array_namespace
 
 from .._backends import cuda, interchange
 from .._backends.cpu import CpuBackend
-from .._backends.portable import Backend, spans
+from .._backends.portable import Backend, Rates, spans
 from .._core import stacks
 from .._core.arrays import Array
 from .._sources import checks
@@ -18,11 +18,14 @@ from .problem import Request, storage_precision
 MOST_MATRICES = 4096
 
 
-def stack_pays(shape: tuple[int, ...]) -> bool:
-    """Tell whether a stack on the host is worth sending to a GPU."""
-    rates, order, size = CpuBackend().rates(), min(shape[-2:]), math.prod(shape)
-    seconds = 2 * size * order / rates.float64 + 80 * size / rates.bandwidth
-    return seconds > 2 * cuda.trip_seconds(8 * size)
+def stack_pays(shape: tuple[int, ...], gpu: Rates) -> bool:
+    """Tell whether a stack on the host is worth sending to a GPU of these speeds."""
+    order, size = min(shape[-2:]), math.prod(shape)
+
+    def seconds(rates: Rates) -> float:
+        return 2 * size * order / rates.float64 + 80 * size / rates.bandwidth
+
+    return seconds(gpu) + 2 * cuda.trip_seconds(8 * size) < seconds(CpuBackend().rates())
 
 
 def solve_stack(backend: Backend, array: Array, request: Request) -> dict[str, Array]:

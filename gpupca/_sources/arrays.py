@@ -81,6 +81,6 @@ class ArraySource(Source):
         few = type(array) is np.ndarray and len(array) * max(self.columns, *tail, 1) <= FEW_VALUES
         if not (few and out is None and backend.xp is np):
             return super().map(backend, prepare, tail, out)
-        function = prepare(backend, self.dtype, array.size)
-        result = outputs.checked(backend, function, array, self.dtype, self.first_row)
+        scores = prepare(backend, self.dtype, array.size)(array)
+        result = outputs.checked(backend, scores, array, self.dtype, self.first_row)
         return np.ascontiguousarray(result)

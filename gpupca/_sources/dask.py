@@ -10,10 +10,10 @@ import numpy as np
 from .._backends import cuda, interchange, threads
 from .._backends.choice import choose_backend, parse_device, warn_of_fallback
 from .._backends.cpu import CpuBackend
-from .._backends.portable import Backend
+from .._backends.portable import Backend, Rates
 from .._core.arrays import Array, Host, is_sparse
 from . import checks
-from .source import STORAGE_RATE, BlockFunction, Pass, Prepare, Source, merge_present
+from .source import STORAGE_RATE, BlockFunction, Merge, Pass, Prepare, Source
 
 T = TypeVar("T")
 
@@ -46,7 +46,9 @@ class DaskSource(Source):
             self.array = self.array.copy().compute_chunk_sizes()
         self.rows = self.array.shape[0]
 
-    def choose_backend(self, pays: Callable[[], bool], *, warn: bool, fitting: bool) -> Backend:
+    def choose_backend(
+        self, pays: Callable[[Rates], bool] | None, *, warn: bool, fitting: bool
+    ) -> Backend:
         """Return the CPU, where the client solves the small matrices that the workers send."""
         if warn and parse_device(self.device)[0] == "cuda":
             import dask
@@ -57,7 +59,7 @@ class DaskSource(Source):
         return CpuBackend()
 
     def fold(
-        self, backend: Backend, function: BlockFunction[T], merge: Callable[[T, T], T], job: Pass
+        self, backend: Backend, function: BlockFunction[T], merge: Merge[T], job: Pass
     ) -> T | None:
         import dask
 
@@ -146,9 +148,13 @@ def _call(function: Callable[..., T], *arguments: Any) -> T:
     return function(*arguments)
 
 
-def _merge_all(merge: Callable[[T, T], T], *outcomes: tuple[T | None, str]) -> tuple[T | None, str]:
+def _merge_all(merge: Merge[T], *outcomes: tuple[T | None, str]) -> tuple[T | None, str]:
     results, devices = zip(*outcomes, strict=True)
-    return reduce(partial(merge_present, merge), results), devices[0]
+    # A merge may overwrite its first argument, and Dask may need any result again.
+    present = [result for result in results if result is not None]
+    if not present:
+        return None, devices[0]
+    return reduce(partial(merge, CpuBackend()), present[1:], deepcopy(present[0])), devices[0]
 
 
 def _worker_backend(device: object, source: Source) -> Backend:
@@ -160,7 +166,7 @@ def _fold_chunk(
     open_matrix: Callable[[Any], Source],
     device: object,
     function: BlockFunction[T],
-    merge: Callable[[T, T], T],
+    merge: Merge[T],
     job: Pass,
     chunk: Array,
     start: int,

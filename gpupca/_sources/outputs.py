@@ -2,41 +2,61 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import nullcontext
 from typing import Any
+
+from array_api_compat import is_cupy_array
 
 from .._backends import interchange, memory
 from .._backends.portable import Backend
-from .._core.arrays import Array, Precision, is_sparse
-from .._core.projection import RowFunction
+from .._core.arrays import Array, Precision
 from . import checks
 
 
 def checked(
-    backend: Backend, function: RowFunction, rows: Array, dtype: Precision, first_row: int
+    backend: Backend, result: Array, rows: Array, dtype: Precision, first_row: int
 ) -> Array:
-    """Return the function's result in `dtype`, or raise for NaN or infinity in the rows.
+    """Return the rows' result in `dtype`, or raise for NaN or infinity in them.
 
     NaN survives a product, so the sum of the smaller of the two tells without another pass.
     """
-    result = backend.asarray(function(rows), dtype)
-    smaller = 0 < math.prod(result.shape[1:]) <= rows.shape[1] or is_sparse(rows)
-    if not math.isfinite(backend.total(result if smaller else backend.asarray(rows, dtype))):
+    result = backend.asarray(result, dtype)
+    width = math.prod(result.shape[1:])
+    # Rows of another kind than the result are sparse, or were left on a GPU.
+    by_rows = type(rows) is type(result) and not 0 < width <= rows.shape[1]
+    if not math.isfinite(backend.total(backend.asarray(rows, dtype) if by_rows else result)):
         checks.refuse_non_finite(rows, first_row, None)
-        if not backend.xp.all(backend.xp.isfinite(result)):  # Or else only the sum overflowed.
+        if not all_finite(backend, result):  # Or else only the sum overflowed.
             raise checks.overflow()
     return result
 
 
-def allocate(backend: Backend, shape: tuple[int, ...], dtype: Precision) -> Array:
-    """Return an empty output, or refuse one that the back end's memory cannot hold."""
+def all_finite(backend: Backend, array: Array) -> bool:
+    """Tell whether no value is NaN or infinite."""
+    return bool(backend.xp.all(backend.xp.isfinite(array)))
+
+
+def allocate(backend: Backend, shape: tuple[int, ...], dtype: Precision, example: Array) -> Array:
+    """Return an empty output, or refuse one that the back end's memory cannot hold.
+
+    For an `example` of another library than the back end's, `interchange.like` has yet to copy it.
+    """
     size = math.prod(shape) * (4 if dtype == "float32" else 8)
     if size > memory.NEGLIGIBLE and size > (free := backend.free_memory()):
         remedy = "Pass fewer rows, or give transform a memory map, h5py or Zarr array as out=."
-        raise memory.too_large("The output", size, free, remedy)
-    return backend.empty(shape, dtype)
+        raise memory.too_large("The output", size, free, f"{remedy} {backend.memory_advice}")
+    with backend.lasting() if is_cupy_array(example) else nullcontext():
+        return backend.empty(shape, dtype)
 
 
-def fill(out: Any, results: Iterable[tuple[slice, Array]]) -> Any:
+def deliver(backend: Backend, result: Array, example: Array) -> Array:
+    """Return a result in the library and on the device of `example`, in memory that lasts."""
+    with backend.lasting():
+        delivered = interchange.like(result, example)
+        return delivered.copy() if delivered is result and is_cupy_array(result) else delivered
+
+
+def fill(backend: Backend, out: Any, results: Iterable[tuple[slice, Array]]) -> Any:
     """Write each block's result into `out`, from this thread alone, as stores require."""
     length, filled = out.shape[0], 0
     for span, part in results:
@@ -45,6 +65,8 @@ def fill(out: Any, results: Iterable[tuple[slice, Array]]) -> Any:
             raise ValueError(f"out has {length} rows, and X has more. Pass a longer one.")
         if interchange.dtype_name(out) == "float16" and float(abs(part).max()) > 65504:
             raise ValueError("The scores pass float16's limit of 65,504. Pass a float32 out.")
+        if is_cupy_array(out) and interchange.dtype_name(out) == "float64":
+            part = backend.asarray(part, "float64")  # CuPy's own cast would flush the tiniest.
         interchange.assign(out, span, part)
     if filled < length:
         raise ValueError(f"out has {length} rows, and X filled only the first {filled}.")

@@ -13,7 +13,7 @@ import numpy as np
 from .._backends import interchange, memory
 from .._backends.choice import choose_backend
 from .._backends.cpu import CpuBackend
-from .._backends.portable import Backend, Read
+from .._backends.portable import Backend, Rates, Read
 from .._backends.summary import NonFiniteError, take_rows
 from .._core.arrays import Array, Host, Precision, is_sparse
 from .._core.projection import RowFunction
@@ -23,6 +23,8 @@ from .progress import Progress
 T = TypeVar("T")
 #: Takes a back end, a block on it, its rows' weights, and the columns that it holds.
 BlockFunction: TypeAlias = Callable[[Backend, Array, Host | None, slice], T]
+#: Takes a back end, the results so far and the next. It may overwrite the former.
+Merge: TypeAlias = Callable[[Backend, T, T], T]
 #: Takes a back end, the precision to work in, and the number of stored values to come.
 Prepare: TypeAlias = Callable[[Backend, Precision, int], RowFunction]
 
@@ -32,6 +34,8 @@ TOUCH = 30
 THREADED_WORK = 1.5e8
 #: Workers each hold a few results. Past this many bytes in all, BLAS does the threading.
 THREADED_MEMORY = 2e9
+#: An output of up to this many values is checked on the host, which spares a GPU one wait.
+SMALL_OUTPUT = 1 << 19
 #: The assumed bytes a second from a disk or a network.
 STORAGE_RATE = 5e8
 
@@ -129,14 +133,16 @@ class Source:
         self.count_rows()
         self.weights = checks.checked_weights(sample_weight, self.rows)
 
-    def choose_backend(self, pays: Callable[[], bool], *, warn: bool, fitting: bool) -> Backend:
+    def choose_backend(
+        self, pays: Callable[[Rates], bool] | None, *, warn: bool, fitting: bool
+    ) -> Backend:
         """Return the back end for a call on this data."""
         return choose_backend(
             self.device, self.example, pays=pays, warn=warn, differentiable=not fitting
         )
 
     def fold(
-        self, backend: Backend, function: BlockFunction[T], merge: Callable[[T, T], T], job: Pass
+        self, backend: Backend, function: BlockFunction[T], merge: Merge[T], job: Pass
     ) -> T | None:
         """Merge the function's results over all blocks, in order. None means no row has weight.
 
@@ -165,7 +171,8 @@ class Source:
         total = None
         try:
             for _, result in self._run(backend, apply, job):
-                total = merge_present(merge, total, result)
+                total = merge_present(backend, merge, total, result)
+                del result  # Or its memory would be held while the next one is computed.
         except NonFiniteError:
             raise self.blame(backend, job) from None
         if self.weights is not None and self.rows != len(self.weights):
@@ -175,7 +182,7 @@ class Source:
     def blame(self, backend: Backend, job: Pass) -> ValueError:
         """Explain a result that is not finite, when the block that gave it could not."""
         if job.axis:  # The first bad value is the first by rows.
-            self.fold(backend, _require_finite, lambda first, _: first, Pass())
+            self.fold(backend, _require_finite, lambda *_: None, Pass())
         return checks.overflow()
 
     def map(
@@ -189,17 +196,18 @@ class Source:
         # A later block of a stream may be more precise than the first.
         product = backend.product_precision(self.dtype if self.rereadable else "float64")
         function = prepare(backend, product, self.stored())
-        # Workers write straight into an output on their own device, and never into a store.
-        whole, direct = out, False
+        whole, writer = out, None
         if out is None and self.rows is not None:
-            direct = backend.name == "cpu" or not interchange.on_host(self.example)
-            whole = outputs.allocate(
-                backend if direct else CpuBackend(), (self.rows, *tail), self.dtype
-            )
+            on_host = interchange.on_host(self.example)
+            home = CpuBackend() if on_host and backend.name != "cpu" else backend
+            whole = outputs.allocate(home, (self.rows, *tail), self.dtype, self.example)
+            # Workers write straight into an output on their own device, and never into a store.
+            if home is backend or 0 < self.rows * width <= SMALL_OUTPUT:
+                writer = home
 
         def apply(span: slice, block: Array) -> Array:
-            length, start = block.shape[0], span.start if direct else 0
-            target = whole if direct else backend.empty((length, *tail), self.dtype)
+            length, start = block.shape[0], span.start if writer else 0
+            target = whole if writer else backend.empty((length, *tail), self.dtype)
             # Sparse rows are slow to cut, and need no scratch unless the result makes them dense.
             least = (
                 length if is_sparse(block) and tail else min(256, 2**23 // (self.columns + 1) + 1)
@@ -207,21 +215,25 @@ class Source:
             for part in backend.chunks(length, max(self.columns, width), least):
                 rows = block if part.stop - part.start == length else block[part, :]
                 first_row = self.first_row + span.start + part.start
-                result = outputs.checked(backend, function, rows, self.dtype, first_row)
+                result = function(rows)
+                if writer not in (None, backend):
+                    result = backend.to_host(result)
+                result = outputs.checked(writer or backend, result, rows, self.dtype, first_row)
                 target[start + part.start : start + part.stop, ...] = result
             return target
 
         job = Pass(work=2 * (width if tail else self.columns // 4), dense=not tail)
         with closing(self._run(backend, apply, job, width)) as results:
             if whole is None:
-                return interchange.concatenate(
-                    [interchange.like(x, self.example) for _, x in results]
-                )
-            if direct:
+                parts = [outputs.deliver(backend, x, self.example) for _, x in results]
+                with backend.lasting():
+                    return interchange.concatenate(parts)
+            if writer:
                 deque(results, maxlen=0)
             else:
-                outputs.fill(whole, results)
-        return interchange.like(whole, self.example) if out is None else out
+                outputs.fill(backend, whole, results)
+        with backend.lasting():
+            return interchange.like(whole, self.example) if out is None else out
 
     def _run(
         self, backend: Backend, function: Callable[[slice, Array], T], job: Pass, width: int = 0
@@ -235,7 +247,7 @@ class Source:
         resident = interchange.gpu_index(self.example) is not None
         parallel = work > THREADED_WORK or length is None
         line = stored * (4 if self.dtype == "float32" else 8)
-        size = int(backend.block_size(resident, line) / line)
+        size = int(backend.block_size(resident, line, length or np.inf) / line)
         size = max(size, min(8 * job.result, backend.merge_rows), 1)
         if parallel and (workers := backend.workers) > 1:
             # Every worker needs enough rows to repay its own copy of the result.
@@ -254,15 +266,16 @@ class Source:
             for span, result in results:
                 self.progress.report(span, length, job.axis)
                 yield span, result
+                del result
 
 
-def merge_present(merge: Callable[[T, T], T], first: T | None, second: T | None) -> T | None:
+def merge_present(backend: Backend, merge: Merge[T], first: T | None, second: T | None) -> T | None:
     """Merge two results, either of which may be absent."""
     if first is None or second is None:
         return second if first is None else first
-    return merge(first, second)
+    return merge(backend, first, second)
 
 
 def _require_finite(backend: Backend, block: Array, weights: Host | None, columns: slice) -> None:
-    if not backend.xp.all(backend.xp.isfinite(block.data if is_sparse(block) else block)):
+    if not outputs.all_finite(backend, block.data if is_sparse(block) else block):
         raise NonFiniteError

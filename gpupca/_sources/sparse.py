@@ -60,7 +60,8 @@ class SparseSource(Source):
             span.stop - span.start,
         )
         keep = last - first < self._room
-        dtype = "float64" if keep else self.dtype
+        # A GPU's back end has its own, exact, cast.
+        dtype = "float64" if keep and interchange.on_host(matrix) else self.dtype
         with interchange.at_home(matrix):
             usable = axis == 0 and matrix.dtype == dtype and matrix.has_canonical_format
             if usable and length == self.rows:

@@ -37,7 +37,7 @@ def _join(reads: Sequence[Callable[[], Array]]) -> Array:
             scipy.sparse.csr_array(interchange.to_host(block).astype(float)) for block in blocks
         ]
         return scipy.sparse.vstack(parts, format="csr")
-    if len({(type(block), interchange.gpu_index(block)) for block in blocks}) > 1:
+    if len({(type(block), block.dtype, interchange.gpu_index(block)) for block in blocks}) > 1:
         blocks = [interchange.to_host(block) for block in blocks]
     return interchange.concatenate(blocks)
 
@@ -76,7 +76,7 @@ class _Blocks(Source):
         waiting: list[Callable[[], Array]] = []
         for part in parts:
             for span, read in part.reads(backend, size, 0):
-                waiting.append(self._hold(read))
+                waiting.append(self._hold(backend, read))
                 stop += span.stop - span.start
                 if 2 * (stop - start) >= size:
                     yield slice(start, stop), partial(_join, waiting)
@@ -85,7 +85,7 @@ class _Blocks(Source):
             yield slice(start, stop), partial(_join, waiting)
         self.rows = stop
 
-    def _hold(self, read: Callable[[], Array]) -> Callable[[], Array]:
+    def _hold(self, backend: Backend, read: Callable[[], Array]) -> Callable[[], Array]:
         return read
 
 
@@ -130,7 +130,8 @@ class BlockStream(_Blocks):
         parts = (self._open(item, index) for index, item in enumerate(self._items))
         return self._regroup(backend, parts, size)
 
-    def _hold(self, read: Callable[[], Array]) -> Callable[[], Array]:
+    def _hold(self, backend: Backend, read: Callable[[], Array]) -> Callable[[], Array]:
         # A producer may refill its buffer while a worker is still reading the last block.
         block = interchange.copy(read())
+        backend.settle()
         return lambda: block

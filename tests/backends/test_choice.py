@@ -5,9 +5,13 @@ import numpy as np
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose
+from sklearn.base import clone
 
 import gpupca
 from gpupca._backends import cuda
+from gpupca._backends.cpu import CpuBackend
+from gpupca._backends.cuda.hardware import Card
+from gpupca._backends.portable import cpu_rates
 
 from ..optional import need
 from ..reference import B, assert_accurate, normal
@@ -85,3 +89,75 @@ def test_a_second_gpu_leaves_the_current_one_alone(cupy, solver, device, used):
     scores = model.fit_transform(given)
     assert (model.device_, scores.device.id, cupy.cuda.Device().id) == (used, 1, 0)
     assert_accurate(model, B)
+
+
+def test_cupys_own_device_object_is_accepted(cupy, tmp_path):
+    model = clone(gpupca.PCA(2, device=cupy.cuda.Device(0))).fit(B)
+    model.save(tmp_path / "model.npz")
+    assert model.device_ == gpupca.load(tmp_path / "model.npz").device_ == "cuda:0"
+
+
+def test_auto_decides_with_the_cards_own_speeds(machine, monkeypatch):
+    monkeypatch.setattr(CpuBackend, "rates", lambda self: cpu_rates(16))
+    X, chosen = normal(16_000, 1000), []
+    assert cuda.obstacle() is None
+    for multiprocessors, penalty in [(132, 2), (40, 32)]:
+        machine.multiprocessors, machine.float64_penalty = multiprocessors, penalty
+        cuda.describe.cache_clear()
+        chosen.append(gpupca.IncrementalPCA(2).partial_fit(X).device_)
+    assert chosen == ["cuda:0", "cpu"]
+
+
+@pytest.mark.parametrize(
+    ("name", "capability", "expected"),
+    [
+        ("Tesla V100-SXM2-16GB", 70, True),
+        ("Tesla T4", 75, True),
+        ("NVIDIA GeForce RTX 2060", 75, True),
+        ("Tesla P100-PCIE-16GB", 60, False),
+        ("NVIDIA GeForce GTX 1650", 75, False),
+        ("Quadro T2000", 75, False),
+    ],
+)
+def test_tensor_cores_are_recognized(name, capability, expected):
+    assert Card(name, capability, 40, 32).has_tensor_cores == expected
+
+
+def test_cupy_on_rocm_takes_the_portable_path_or_falls_back(cupy, monkeypatch):
+    monkeypatch.setattr(cupy.cuda.runtime, "is_hip", True)
+    monkeypatch.setattr(cuda, "open_backend", None)
+    assert_accurate(gpupca.PCA(2).fit(cupy.asarray(B)), B)
+    large = normal(3000, 1200).astype("f4")
+    assert gpupca.PCA(0.9).fit(large).device_ == "cpu"
+    with pytest.warns(gpupca.DeviceFallbackWarning, match="built for ROCm"):
+        assert_accurate(gpupca.PCA(2, device="cuda").fit(B), B)
+
+
+@pytest.mark.parametrize(
+    ("version", "usable"),
+    [("13.6.0", False), ("14.0.0", False), ("14.0.1", True), ("14.1.0", False), ("14.1.1", True)],
+)
+def test_cupys_version_is_checked(cupy, monkeypatch, version, usable):
+    monkeypatch.setattr(cupy, "__version__", version)
+    assert (cuda.obstacle() is None) == usable
+
+
+@pytest.mark.parametrize(
+    ("state", "advice"),
+    [
+        ({"devices": 0, "driver": 0}, "no NVIDIA driver is.*install its driver"),
+        ({"devices": 0, "driver": 12040}, "driver is for CUDA 12.*install .cupy-cuda12x"),
+        ({"devices": 0}, "sees no GPU"),
+        ({"name": "V100", "capability": 70}, "13 does not support the V100.*install .cupy-cuda12x"),
+        ({}, r"library is missing, `pip install .cupy-cuda13x\[ctk"),
+    ],
+)
+def test_the_advice_fits_the_obstacle(cupy, machine, monkeypatch, state, advice):
+    def fail(*arguments):
+        raise RuntimeError("failed to compile")
+
+    monkeypatch.setattr("gpupca._backends.cuda.kernels.launch", fail)
+    vars(machine).update(state)
+    with pytest.warns(gpupca.DeviceFallbackWarning, match=advice) as caught:
+        gpupca.PCA(2, device="cuda").fit(B)
+    assert ("pip install" in str(caught[0].message)) == ("cupy-" in advice)

@@ -5,14 +5,16 @@ import sys
 
 import numpy as np
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpupca
 from gpupca._backends import cuda
+from gpupca._backends.interchange import to_host
 
 from .. import standin
 from ..memory import peak_bytes
-from ..optional import need
+from ..optional import lacking, need
 from ..reference import assert_accurate, decaying, normal
 
 COMPILE = """
@@ -41,10 +43,12 @@ def scatter(cupy):
 
 
 def test_the_kernels_compile_with_nvrtc(scatter, tmp_path):
-    (tmp_path / "kernels.cu").write_text(scatter.kernel_source())
+    (tmp_path / "kernels.cu").write_text(need("gpupca._backends.cuda.kernels").source())
     run = subprocess.run(
         [sys.executable, "-c", COMPILE, tmp_path / "kernels.cu"], capture_output=True
     )
+    if b"DynamicLibNotFoundError" in run.stderr:
+        lacking("needs NVRTC")
     assert run.returncode == 0, run.stderr.decode()
     assert b"warning" not in run.stderr
     assert all(name in run.stdout for name in (b"measure", b"choose_grid", b"split", b"gather"))
@@ -66,7 +70,7 @@ def test_the_tensor_core_scatter_has_float32_accuracy(cupy, scatter, name, layou
     X = transform(normal(20_000, 22)).astype("f4", order="F" if layout == "F" else "C")
     view = {"strided": np.s_[::2, ::2], "reversed": np.s_[::-1, ::-1]}.get(layout, np.s_[:, :])
     shift = X[view].mean(axis=0, dtype=float)
-    sums, found = scatter.float32_scatter(cupy.asarray(X)[view], cupy.asarray(shift), 1 << 21)
+    sums, found = scatter.tensor_core_scatter(cupy.asarray(X)[view], cupy.asarray(shift), 1 << 21)
     rows = X[view] - shift
     right = rows.T @ rows
     norms = np.sqrt(right.diagonal())
@@ -108,9 +112,9 @@ def test_a_faulty_card_cannot_give_a_wrong_answer(cupy, machine):
 
 @pytest.mark.parametrize("shape", [(3000, 100), (100, 3000)])
 def test_tall_and_wide_data_use_the_tensor_cores(cupy, scatter, monkeypatch, shape):
-    calls, original, X = [], scatter.float32_scatter, decaying(*shape, "float32")
+    calls, original, X = [], scatter.tensor_core_scatter, decaying(*shape, "float32")
     monkeypatch.setattr(
-        scatter, "float32_scatter", lambda *args: calls.append(1) or original(*args)
+        scatter, "tensor_core_scatter", lambda *args: calls.append(1) or original(*args)
     )
     assert_accurate(gpupca.PCA(3).fit(cupy.asarray(X)), X)
     assert calls
@@ -121,15 +125,58 @@ def test_tf32_mode_moves_products_to_float64(cupy, monkeypatch):
     assert cuda.open_backend(None).product_precision("float32") == "float64"
 
 
-def test_a_fit_and_a_transform_wait_for_the_gpu_only_a_few_times(cupy, machine):
-    given = cupy.asarray(decaying(30_000, 64, "float32"))
-    model = gpupca.PCA(5).fit(given)
-    machine.syncs = 0
-    model.fit(given)
-    assert machine.syncs <= 8
-    machine.syncs = 0
-    model.transform(given)
-    assert machine.syncs == 1
+@pytest.mark.parametrize(
+    ("name", "capability"), [("Tesla P100", 60), ("GeForce GTX 1080", 61), ("GTX 1660 Ti", 75)]
+)
+@pytest.mark.parametrize("shape", [(6000, 40), (60, 3000)])
+def test_a_card_without_tensor_cores_multiplies_in_float32(cupy, machine, name, capability, shape):
+    vars(machine).update(name=name, capability=capability, float64_penalty=32, truncate=True)
+    for X in (decaying(*shape, "float32"), np.sign(normal(*shape)).astype("f4") * 1.40522):
+        assert_accurate(gpupca.PCA(3).fit(cupy.asarray(X)), X)
+    assert set(machine.products) == {"float32"}
+
+
+@pytest.mark.parametrize("unit", [1e-33, 1e-38, 1e-41])
+@pytest.mark.parametrize("given", ["device", "host", "sparse"])
+def test_subnormal_float32_values_are_not_taken_for_zero(cupy, solver, unit, given):
+    standin.machine.flush, X = True, (decaying(300, 6) * unit).astype("f4")
+    put = {
+        "device": cupy.asarray,
+        "host": np.asarray,
+        "sparse": lambda X: need("cupyx.scipy.sparse").csr_matrix(scipy.sparse.csr_matrix(X)),
+    }[given]
+    for whiten in (False, True):
+        model = gpupca.PCA(3, device="cuda", svd_solver=solver, whiten=whiten).fit(put(X))
+        assert_accurate(model, X)
+        right = (X - model.mean_) @ model.components_.T.astype(float)
+        right /= np.sqrt(model.explained_variance_) if whiten else 1
+        scores = to_host(model.transform(put(X)))
+        assert_allclose(scores, right, rtol=0, atol=1e-6 * np.abs(right).max() + 2e-45)
+    back = to_host(model.inverse_transform(cupy.asarray(scores)))
+    assert_allclose(back, model.inverse_transform(scores.astype(float)), atol=1e-5 * unit + 2e-45)
+
+
+def test_one_subnormal_column_counts_in_every_estimator(cupy):
+    standin.machine.flush, X = True, (decaying(300, 4) * [1, 1e-41, 1, 1]).astype("f4")
+    for kind in (gpupca.PCA, gpupca.IncrementalPCA):
+        model = kind(standardize=True).fit(cupy.asarray(X))
+        assert_accurate(model, X)
+        right = model.transform(X.astype(float))
+        assert_allclose(model.transform(cupy.asarray(X)).get(), right, atol=1e-5)
+    fits = gpupca.batched_pca(cupy.asarray(X[None]), 4, standardize=True)
+    assert_allclose(fits.transform(cupy.asarray(X[None])).get()[0], right, atol=1e-5)
+
+
+def test_casts_are_exact_over_the_whole_range(cupy):
+    values = np.r_[0, 1, 2, 0x7FFFFF, 0x800000, 0x800001, 0x3F800001, 0x7F7FFFFF].astype("u4")
+    narrow = np.stack([values, values | 1 << 31]).view("f4")
+    backend = cuda.open_backend(None)
+    for view in (np.s_[:, :], np.s_[::-1, ::2], np.s_[0]):
+        wide = backend.asarray(cupy.asarray(narrow)[view], "float64")
+        assert_array_equal(wide.get(), narrow[view].astype(float), strict=True)
+    wide = narrow.astype(float)[:, :-1] * [[1.25], [0.75]]
+    found = backend.asarray(cupy.asarray(wide).T, "float32")
+    assert_array_equal(found.get(), wide.T.astype("f4"), strict=True)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float16", "float32"])

@@ -1,3 +1,4 @@
+from copy import deepcopy
 from functools import reduce
 from itertools import permutations
 
@@ -7,7 +8,6 @@ from numpy.testing import assert_allclose
 
 from gpupca._backends.cpu import CpuBackend
 from gpupca._backends.summary import block_moments
-from gpupca._core.moments import Moments
 
 from ..reference import B, reference
 
@@ -21,7 +21,7 @@ def test_merging_in_any_order_keeps_the_digits_under_a_large_mean(full):
     ]
     Z = reference(X).Z
     for order in permutations(parts):
-        merged = reduce(Moments.merge, order)
+        merged = reduce(lambda a, b: a.absorb(b, CpuBackend()), deepcopy(order))
         assert_allclose(merged.scatter, Z.T @ Z if full else (Z * Z).sum(axis=0), rtol=1e-12)
         assert (merged.count, merged.weight) == (200, 200)
 

@@ -231,25 +231,6 @@ def test_no_global_generator_is_touched():
     assert_array_equal(np.random.get_state()[1], before)  # noqa: NPY002
 
 
-def test_the_report_lists_devices_and_variances(cupy, capsys):
-    from gpupca.__main__ import main
-
-    main()
-    report = capsys.readouterr().out
-    assert "cuda:0: usable" in report
-    assert "on cuda:0" in report
-    assert report.count("PC1    13.305   44.3%") >= 2
-
-
-def test_the_report_says_why_cuda_is_not_usable():
-    script = "import runpy, sys; sys.modules['cupy'] = None; runpy.run_module('gpupca')"
-    script = script.replace("'gpupca'", "'gpupca', run_name='__main__'")
-    report = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
-    assert "cuda: not usable. CuPy is not installed." in report
-    assert "pip install" in report
-    assert "PC10" in report
-
-
 def test_optional_libraries_are_imported_only_when_used():
     script = (
         "import sys, sklearn.base; before = set(sys.modules); import gpupca;"

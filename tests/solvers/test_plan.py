@@ -7,7 +7,7 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 import gpupca
-from gpupca._backends import cuda
+from gpupca._backends.cuda.hardware import FASTEST
 from gpupca._backends.portable import cpu_rates
 from gpupca._solvers.passes import Attempt
 from gpupca._solvers.plan import Job, plan
@@ -68,12 +68,12 @@ def test_a_sample_foresees_that_float32_will_not_do(monkeypatch):
 
 def test_tensor_cores_favour_the_direct_solver():
     job = Job(200_000, 4096, 50, "float32")
-    assert (names(job)[0][0], names(job, cuda.rates())[0][0]) == ("krylov", "covariance_eigh")
+    assert (names(job)[0][0], names(job, FASTEST.rates())[0][0]) == ("krylov", "covariance_eigh")
 
 
 @pytest.mark.parametrize("shape", [(10**6, 128), (10**6, 1024), (200_000, 4096), (4000, 200_000)])
 def test_large_float32_jobs_use_the_tensor_cores(shape):
-    solver, dtype = names(Job(*shape, 50, "float32"), cuda.rates())[0]
+    solver, dtype = names(Job(*shape, 50, "float32"), FASTEST.rates())[0]
     assert (solver.endswith("eigh"), dtype) == (True, "float32")
 
 

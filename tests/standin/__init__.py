@@ -7,11 +7,11 @@ and keyword must exist in the real CuPy. None of this is a GPU result.
 
 import sys
 from contextlib import nullcontext
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 
 import numpy as np
 
-from . import arrays, kernels, runtime, sparse
+from . import arrays, kernels, memory, runtime, sparse
 from .runtime import machine
 
 __all__ = ["install", "machine"]
@@ -58,16 +58,22 @@ def install():
         Device=runtime.Device,
         Stream=runtime.Stream,
         get_current_stream=lambda: runtime.COMPUTE,
+        MemoryPool=memory.MemoryPool,
+        get_allocator=memory.get_allocator,
+        using_allocator=memory.using_allocator,
+        memory=_module(
+            "cupy.cuda.memory", cupy.cuda.memory, OutOfMemoryError=memory.OutOfMemoryError
+        ),
+        driver=_module("cupy.cuda.driver", cupy.cuda.driver, get_build_version=lambda: 13000),
         runtime=_module(
             "cupy.cuda.runtime",
             cupy.cuda.runtime,
+            is_hip=False,
+            driverGetVersion=lambda: machine.driver,
             getDeviceCount=runtime.device_count,
-            getDeviceProperties=lambda index: {"name": b"CPU stand-in"},
-            memGetInfo=lambda: (machine.free, machine.free),
+            getDeviceProperties=lambda index: {"name": machine.name.encode()},
+            memGetInfo=machine.memory_info,
         ),
-    )
-    pool = SimpleNamespace(
-        free_bytes=int, get_limit=int, used_bytes=int, total_bytes=int, free_all_blocks=int
     )
     own = {
         "__version__": cupy.__version__,
@@ -77,7 +83,8 @@ def install():
         "asnumpy": lambda array: array.get(),
         "empty": arrays.empty,
         "RawModule": kernels.RawModule,
-        "get_default_memory_pool": lambda: pool,
+        "get_default_memory_pool": lambda: memory.DEFAULT_POOL,
+        "from_dlpack": arrays.from_dlpack,
         "cuda": cuda,
         "fft": _module("cupy.fft", cupy.fft, **_mirror(cupy.fft, np.fft)),
         "linalg": _module("cupy.linalg", cupy.linalg, **_mirror(cupy.linalg, np.linalg)),

@@ -2,30 +2,20 @@
 
 import os
 from functools import cache
+from typing import Any
 
 import numpy as np
 
-from ..portable import Backend, Rates
+from ..portable import Backend
+from .hardware import Card, describe
 
-INSTALL = (
-    'For CUDA 13 run `pip install "cupy-cuda13x[ctk]"`; for CUDA 12, '
-    '`pip install "cupy-cuda12x[ctk]"`.'
+#: CUDA 12 serves every card since 2014, and runs on the drivers of CUDA 13 too.
+INSTALL = 'Run `pip install "cupy-cuda12x[ctk]"`, which serves CUDA 12 and 13 drivers alike.'
+SHORT_OF_MEMORY = (
+    "Other frameworks may be holding unused memory on this GPU: call torch.cuda.empty_cache(), "
+    "start JAX with XLA_PYTHON_CLIENT_PREALLOCATE=false, or shrink RMM's pool. Or pass "
+    "device='cpu'."
 )
-
-
-def rates(double_penalty: float = 2.0) -> Rates:
-    """Return the assumed speeds of a data-centre card whose float64 is this much slower."""
-    return Rates(
-        float32=40e12,
-        float64=60e12 / double_penalty,
-        scatter=150e12,
-        sparse=1e12,
-        bandwidth=2.5e12,
-        eigh_cubic=1e-12 * max(1.0, double_penalty / 8),
-        eigh_linear=1.8e-5,
-        eigh_subset=1.0,
-        latency=6e-4,
-    )
 
 
 def trip_seconds(size: float) -> float:
@@ -34,11 +24,11 @@ def trip_seconds(size: float) -> float:
 
 
 def obstacle(index: int | None = None) -> str | None:
-    """Return why this GPU, by default the current one, is not usable; None if it is."""
+    """Return why this GPU, by default the current one, is not usable and what to do; or None."""
     try:
         return _probe(os.getpid(), index)  # A forked child cannot use its parent's context.
-    except MemoryError as error:  # This may pass, so it is not remembered.
-        return f"The GPU is out of memory ({error})."
+    except MemoryError:  # This may pass, so it is not remembered.
+        return f"The GPU is out of memory. {SHORT_OF_MEMORY}"
 
 
 @cache
@@ -46,36 +36,81 @@ def _probe(process: int, index: int | None) -> str | None:
     try:
         import cupy
     except ImportError as error:
-        missing = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
-        return "CuPy is not installed." if missing else f"CuPy failed to load ({error})."
-    if np.lib.NumpyVersion(cupy.__version__) < "14.2.0":
-        return f"CuPy {cupy.__version__} is older than 14.2."
+        if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
+            return f"CuPy is not installed. {INSTALL}"
+        return f"CuPy failed to load ({error}). Uninstall every cupy package. {INSTALL}"
+    version = np.lib.NumpyVersion(cupy.__version__)
+    if version < "14.0.1" or version == "14.1.0":
+        return (
+            f"CuPy {cupy.__version__} is not supported. Upgrade it: gpupca takes 14.0.1, and "
+            "14.1.1 or later."
+        )
+    if cupy.cuda.runtime.is_hip:
+        return (
+            "This CuPy is built for ROCm, and gpupca's kernels need CUDA. With device='auto', an "
+            "array that is on the GPU is still fitted there, in float64."
+        )
     try:
         count = cupy.cuda.runtime.getDeviceCount()
-        if (index or 0) < count or not count:
-            # CuPy imports with no driver, and its wheel brings no cuBLAS or cuSOLVER: use them all.
-            with cupy.cuda.Device(index):
-                square = cupy.eye(2)
-                cupy.linalg.eigh(square @ square)[0].get()
+        if index is None:
+            return _probe(process, cupy.cuda.Device().id)
+        if index < count or not count:
+            open_backend(index).try_libraries()  # type: ignore[attr-defined]
             return None
     except MemoryError:
         raise
     except Exception as error:
-        if "cudaErrorMemoryAllocation" in str(error):
+        if "cudaErrorMemoryAllocation" in str(error) or "ALLOC_FAILED" in str(error):
             raise MemoryError(error) from None
-        return f"CuPy cannot use a GPU ({type(error).__name__}: {str(error).strip()})."
+        return _diagnose(cupy, index, f"{type(error).__name__}: {str(error).strip()}")
     raise ValueError(
         f"device='cuda:{index}' does not exist: this machine has {count} GPU(s). "
         f"Pass an index from 0 to {count - 1}, or 'cuda'."
     )
 
 
-def device_names() -> list[str]:
-    """Return the name of each GPU. One must be usable."""
+def _diagnose(cupy: Any, index: int | None, failure: str) -> str:
+    """Turn the probe's failure into its likely cause, and the remedy."""
+    driver = cupy.cuda.runtime.driverGetVersion() // 1000
+    wheel = cupy.cuda.driver.get_build_version() // 1000
+    swap = f'`pip uninstall cupy-cuda{wheel}x`, then `pip install "cupy-cuda12x[ctk]"`'
+    if not driver:
+        return (
+            "CuPy is installed, but no NVIDIA driver is. If this machine has an NVIDIA GPU, "
+            "install its driver (`nvidia-smi` should list it); if not, pass device='auto'."
+        )
+    if driver < wheel:
+        return (
+            f"CuPy is built for CUDA {wheel}, and the driver is for CUDA {driver}. Update the "
+            f"driver{f', or run {swap}' if driver >= 12 else ''}."
+        )
+    if "cudaErrorNoDevice" in failure:
+        return "The NVIDIA driver sees no GPU. Check `nvidia-smi` and CUDA_VISIBLE_DEVICES."
+    if "cudaErrorInitializationError" in failure:
+        return f"CUDA cannot start ({failure}). If this is a forked process, spawn it instead."
+    if "cudaError" not in failure or "NoKernelImage" in failure:
+        found = card(index)
+        if wheel >= 13 and found.capability < 75:
+            return f"CUDA {wheel} does not support the {found.name}, and CUDA 12 does. Run {swap}."
+        return (
+            f"CuPy cannot use the GPU ({failure}). If a CUDA library is missing, "
+            f'`pip install "cupy-cuda{wheel}x[ctk]"` adds it.'
+        )
+    return f"CuPy cannot use the GPU ({failure}). Check its state with `nvidia-smi`."
+
+
+def card(index: int | None) -> Card:
+    """Describe a GPU, by default the current one."""
+    import cupy
+
+    return describe(cupy.cuda.Device(index).id)
+
+
+def cards() -> list[Card]:
+    """Describe each GPU. One must be usable."""
     from cupy.cuda import runtime
 
-    indices = range(runtime.getDeviceCount())
-    return [runtime.getDeviceProperties(index)["name"].decode() for index in indices]
+    return [describe(index) for index in range(runtime.getDeviceCount())]
 
 
 def open_backend(index: int | None) -> Backend:

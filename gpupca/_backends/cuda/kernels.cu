@@ -1,4 +1,6 @@
-// A float32-accurate scatter from float16 tensor-core products. scatter.py explains the method.
+// Exact casts, steps on symmetric matrices, and a float32-accurate scatter from float16 tensor-core
+// products, whose method scatter.py explains. One module compiles in a fraction of the time that
+// CuPy's own kernels for the same work would.
 //
 // CHUNK and LANES are defined by the caller. Rows are taken CHUNK at a time, and LANES threads
 // share each column of a chunk. No kernel uses barriers or shared memory, so that the tests can
@@ -12,6 +14,47 @@ typedef long long count;
                count column_step, count by_column
 
 __device__ count thread_index() { return (count)blockIdx.x * blockDim.x + threadIdx.x; }
+
+// CuPy compiles with -ftz=true, under which a cast flushes float32's subnormal values to 0. They
+// are multiples of 2^-149, so these two kernels move them as integers. A thread per value.
+extern "C" __global__ void widen(MATRIX, count shifted, const double* shift, double* out) {
+  count index = thread_index();
+  if (index >= rows * columns) return;
+  count row = by_column ? index % rows : index / columns;
+  count column = by_column ? index / rows : index % columns;
+  float stored = x[row * row_step + column * column_step];
+  int bits = __float_as_int(stored), size = bits & 0x7fffffff;
+  double value = size < 0x800000 ? (bits < 0 ? -size : size) * 0x1p-149 : (double)stored;
+  out[index] = shifted ? value - shift[column] : value;
+}
+
+extern "C" __global__ void narrow(const double* x, count size, float* out) {
+  count index = thread_index();
+  if (index >= size) return;
+  double value = x[index];
+  if (fabs(value) < 0x1p-126) {
+    int multiple = (int)rint(fabs(value) * 0x1p149);
+    out[index] = __int_as_float(value < 0 ? multiple | ~0x7fffffff : multiple);
+  } else {
+    out[index] = (float)value;
+  }
+}
+
+// Makes a matrix symmetric: the average of its triangles, or else its upper one. A thread per entry.
+extern "C" __global__ void mirror(double* matrix, count order, count averaged) {
+  count index = thread_index(), i = index / order, j = index % order;
+  if (i >= j) return;
+  double value = averaged ? 0.5 * (matrix[index] + matrix[j * order + i]) : matrix[index];
+  matrix[index] = matrix[j * order + i] = value;
+}
+
+// total += sign * outer(root, root), and += term if there is one. A thread per entry.
+extern "C" __global__ void add_outer(double* total, count order, const double* root, count sign,
+                                     count has_term, const double* term) {
+  count index = thread_index(), i = index / order, j = index % order;
+  if (i >= order) return;
+  total[index] += sign * root[i] * root[j] + (has_term ? term[index] : 0.0);
+}
 
 struct Place { count chunk, lane, column; };
 

@@ -1,4 +1,4 @@
-"""Scatter matrices on a GPU: tensor cores for float32, and batched GEMM for float64.
+"""Scatter matrices on a GPU: tensor cores for float32, and otherwise a plain batched GEMM.
 
 Tensor cores truncate as they accumulate, so TF32, or a plain split into two float16 parts, biases
 every variance. Here each column of a chunk is centred, scaled by a power of two to a norm under
@@ -7,9 +7,7 @@ integer below 2**24, which is exact under any rounding. With ``M = H + L / 2`` t
 ``H.T @ H + M.T @ L + L.T @ M``, and rounding touches only its small last terms.
 """
 
-from functools import cache
-from importlib.resources import files
-from typing import Any
+import math
 
 import cupy
 import numpy as np
@@ -17,12 +15,10 @@ from cupy_backends.cuda.libs import cublas
 
 from ..._core.arrays import Array
 from ..portable import spans
+from .kernels import CHUNK, LANES, launch, matrix_arguments
 
-#: Rows in one product. More make GEMM faster, and leave fewer bits for H.
-CHUNK = 8192
-#: Threads that share a column of a chunk.
-LANES = 64
-THREADS = 128
+#: Rows in one plain float32 product. cuBLAS sums them in a single run, which gathers a bias.
+FLOAT32_RUN = 512
 #: The doubles in the kernels' `Grid`.
 GRID_FIELDS = 6
 #: A symmetric product is cut into strips of at least this many columns, to skip its lower half.
@@ -35,22 +31,6 @@ DIAGONAL_TOLERANCE = 4e-5
 _DATA = {"float16": 2, "float32": 0, "float64": 1}
 _COMPUTE = {"float32": 68, "float64": 70}
 _DEFAULT_ALGORITHM = -1
-
-
-def kernel_source() -> str:
-    """Return the kernels' CUDA C++."""
-    code = files(__package__).joinpath("kernels.cu").read_text(encoding="utf-8")
-    return f"#define CHUNK {CHUNK}\n#define LANES {LANES}\n{code}"
-
-
-@cache
-def _kernel(name: str, device: int) -> Any:
-    return cupy.RawModule(code=kernel_source()).get_function(name)
-
-
-def _launch(name: str, threads: int, *arguments: Any) -> None:
-    values = tuple(np.int64(x) if isinstance(x, int) else x for x in arguments)
-    _kernel(name, cupy.cuda.Device().id)((-(-threads // THREADS),), (THREADS,), values)
 
 
 def _gemm(left: Array, right: Array, out: Array) -> None:
@@ -87,63 +67,76 @@ def _upper_products(stack: Array, out: Array) -> None:
         _gemm(stack[:, :, strip], stack[:, :, onward], out[:, strip, onward])
 
 
-def float64_scatter(rows: Array) -> Array:
-    """Return ``rows.T @ rows``, as a batch over chunks: one narrow GEMM would idle the card."""
+def plain_scatter(rows: Array, scratch: int) -> Array:
+    """Return ``rows.T @ rows`` in float64, from a batch of products in the rows' own precision.
+
+    One narrow GEMM would idle the card. Each batch of products takes `scratch` bytes at most.
+    """
     if not (rows.flags.c_contiguous or rows.flags.f_contiguous):
         rows = cupy.ascontiguousarray(rows)
     length, width = rows.shape
-    size = min(max(CHUNK // 4, 4 * width), length)
-    batch, rest = divmod(length, size)
-    products = cupy.empty((batch + bool(rest), width, width))
-    _upper_products(rows[: batch * size].reshape(batch, size, width), products[:batch])
+    run = FLOAT32_RUN if rows.dtype == np.float32 else max(CHUNK // 4, 4 * width)
+    total = None
+    for slab in spans(length, run * max(1, scratch // (rows.itemsize * width * width))):
+        part = _upper_sum(rows[slab], min(run, slab.stop - slab.start))
+        total = part if total is None else cupy.add(total, part, out=total)
+    launch("mirror", width * width, total, width, 0)
+    return total
+
+
+def _upper_sum(rows: Array, run: int) -> Array:
+    """Return a float64 matrix whose upper triangle is the scatter's."""
+    length, width = rows.shape
+    batch, rest = divmod(length, run)
+    products = cupy.empty((batch + bool(rest), width, width), rows.dtype)
+    _upper_products(rows[: batch * run].reshape(batch, run, width), products[:batch])
     if rest:
-        _upper_products(rows[None, batch * size :], products[batch:])
-    upper = cupy.triu(products.sum(axis=0))
-    return upper + cupy.triu(upper, 1).T
+        _upper_products(rows[None, batch * run :], products[batch:])
+    if len(products) == 1 and rows.dtype == np.float64:
+        return products[0]
+    return products.sum(axis=0, dtype="float64")
 
 
-def float32_scatter(rows: Array, shift: Array, scratch: int) -> tuple[Array, Array] | None:
+def tensor_core_scatter(rows: Array, shift: Array, scratch: int) -> tuple[Array, Array] | None:
     """Return the sum and the scatter of ``rows - shift``, or None if the diagonal check fails.
 
     `rows` is float32 with any strides. It is taken in slabs that need `scratch` bytes.
     """
     length, width = rows.shape
     per_chunk = (6 * CHUNK + 16 * LANES + 8 * _padded(width)) * _padded(width)
-    total, exact = cupy.zeros((width, width)), cupy.zeros((width, 2))
-    for slab in spans(length, CHUNK * max(1, scratch // per_chunk)):
-        exact += _add_slab(rows[slab], shift, total)
-    scatter = total + total.T
-    scatter *= 0.5
-    sums, squares = exact.T
+    scatter = cupy.zeros((width, width))
+    exact = cupy.empty((math.ceil(length / CHUNK), width, 2))
+    for chunks in spans(len(exact), max(1, scratch // per_chunk)):
+        _add_slab(rows[chunks.start * CHUNK : chunks.stop * CHUNK], shift, scatter, exact[chunks])
+    launch("mirror", width * width, scatter, width, 1)
+    totals, diagonal = exact.sum(axis=0), scatter.diagonal().copy()
+    squares = totals.get()[:, 1]
     # NaN passes this check: the caller reports it as the data's fault.
-    if (cupy.abs(scatter.diagonal() - squares) > DIAGONAL_TOLERANCE * squares).any():
+    if (np.abs(diagonal.get() - squares) > DIAGONAL_TOLERANCE * squares).any():
         return None
-    return sums, scatter
+    return totals[:, 0], scatter
 
 
 def _padded(width: int) -> int:
-    return -(-width // 8) * 8  # Tensor cores want every dimension to be a multiple of 8.
+    return 8 * math.ceil(width / 8)  # Tensor cores want every dimension to be a multiple of 8.
 
 
-def _add_slab(rows: Array, shift: Array, total: Array) -> Array:
-    """Add the slab's products to `total`, and return each column's exact sum and sum of squares."""
-    count, width = rows.shape
-    row_step, column_step = (stride // rows.itemsize for stride in rows.strides)
-    by_column = abs(row_step) < abs(column_step)
-    matrix = (rows, count, width, row_step, column_step, int(by_column))
-    chunks = -(-count // CHUNK)
-    padded, length = _padded(width), min(CHUNK, -(-count // LANES) * LANES)
+def _add_slab(rows: Array, shift: Array, total: Array, exact: Array) -> None:
+    """Add the slab's products to `total`, and set each chunk's `exact` sums and sums of squares."""
+    (count, width), chunks = rows.shape, len(exact)
+    matrix = matrix_arguments(rows)
+    by_column = matrix[-1]
+    padded, length = _padded(width), min(CHUNK, LANES * math.ceil(count / LANES))
 
     sums, squares = cupy.empty((2, chunks, LANES, width))
-    _launch("measure", chunks * LANES * width, *matrix, sums, squares)
-    grids, exact = cupy.empty((chunks, width, GRID_FIELDS)), cupy.empty((chunks, width, 2))
-    _launch("choose_grid", chunks * width, *matrix, sums, squares, shift, grids, exact)
+    launch("measure", chunks * LANES * width, *matrix, sums, squares)
+    grids = cupy.empty((chunks, width, GRID_FIELDS))
+    launch("choose_grid", chunks * width, *matrix, sums, squares, shift, grids, exact)
 
     parts = cupy.empty((3, chunks, *((padded, length) if by_column else (length, padded))), "f2")
     high, middle, low = parts.swapaxes(2, 3) if by_column else parts
-    _launch("split", chunks * LANES * padded, *matrix, padded, length, grids, high, middle, low)
+    launch("split", chunks * LANES * padded, *matrix, padded, length, grids, high, middle, low)
     square, cross = cupy.empty((2, chunks, padded, padded), "f4")
     _upper_products(high, square)
     _gemm(middle, low, cross)
-    _launch("gather", width * width, square, cross, grids, chunks, width, padded, total)
-    return exact.sum(axis=0)
+    launch("gather", width * width, square, cross, grids, chunks, width, padded, total)

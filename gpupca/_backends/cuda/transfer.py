@@ -1,6 +1,7 @@
-"""Host blocks to the GPU through a ring of pinned buffers, overlapped with the arithmetic.
+"""Blocks on their way to a GPU: from the host, from another GPU, or from another library.
 
-``cupy.asarray`` would pin a buffer the size of the whole input, fill it on one thread, and keep it.
+Host blocks pass through a ring of pinned buffers, overlapped with the arithmetic. ``cupy.asarray``
+would pin a buffer the size of the whole input, fill it on one thread, and keep it.
 """
 
 from collections.abc import Generator, Iterable
@@ -21,6 +22,7 @@ from ..portable import Read, spans
 READERS = 2
 #: One thread cannot fill pinned memory as fast as the bus empties it.
 FILLERS = 8
+INT32_RANGE = 1 << 31
 
 
 @dataclass
@@ -40,6 +42,30 @@ def device_dtype(block: Array) -> np.dtype[Any]:
     ):
         return dtype.newbyteorder("=")
     return np.dtype(interchange.precision_of(block))
+
+
+def borrow(array: Array) -> Array:
+    """Return a CuPy view of another library's GPU array, ordered after that library's work."""
+    with cupy.cuda.Device(interchange.gpu_index(array)):
+        view = cupy.from_dlpack(array)
+        extent = sum(abs(step) * n for step, n in zip(view.strides, view.shape, strict=True))
+        if view.nbytes <= INT32_RANGE < extent:
+            # CuPy 14.0.1 chooses 32-bit offsets by an array's size and not by its extent. A view
+            # inherits the choice, so this one is cut from an array of a larger size.
+            shape, strides = (INT32_RANGE, *view.shape), (0, *view.strides)
+            return cupy.ndarray(shape, view.dtype, view.data, strides)[0]
+        return view
+
+
+def from_other_card(block: Array) -> Array:
+    """Copy a block to the current GPU."""
+    with block.device:  # Only contiguous memory can be copied between cards.
+        block = cupy.ascontiguousarray(block)
+        cupy.cuda.get_current_stream().synchronize()
+    copy = cupy.asarray(block)
+    # The other card's pool knows nothing of this stream, and would reuse the block at once.
+    cupy.cuda.get_current_stream().synchronize()
+    return copy
 
 
 def upload(reads: Iterable[Read], device: Any) -> Generator[tuple[slice, Array], None, None]:
