@@ -28,7 +28,7 @@ from .._core.arrays import Array, Host
 from .._core.projection import Projection
 from .._solvers.plan import SMALL_JOB, Job, expected_seconds
 from .._solvers.problem import Request
-from .._sources import checks, is_one_shot, open_source
+from .._sources import checks, is_one_shot, open_source, outputs
 from .._sources.arrays import real_array
 from .._sources.progress import Progress
 from .._sources.source import Prepare, Source
@@ -299,19 +299,4 @@ class Model(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
             raise ValueError(
                 "out= cannot hold a frame. Call set_output(transform='default') first."
             )
-        shape, dtype = tuple(getattr(out, "shape", ())), getattr(out, "dtype", type(out))
-        if (
-            shape[1:] != (width,)
-            or source.rows not in (None, shape[0])
-            or "float" not in str(dtype) + getattr(dtype, "name", "")
-        ):
-            raise ValueError(
-                f"out must be a floating-point array of shape ({source.rows or 'n_samples'}, "
-                f"{width}), and it has shape {shape} and dtype {dtype}."
-            )
-        if out is X or any(
-            interchange.overlap(out, part) for part in (X if isinstance(X, list) else [X])
-        ):
-            raise ValueError(
-                "out shares memory with X, which is never written to. Pass another array."
-            )
+        outputs.check_out(out, X, source.rows, source.dtype, width)

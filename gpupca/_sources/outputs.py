@@ -56,6 +56,24 @@ def deliver(backend: Backend, result: Array, example: Array) -> Array:
         return delivered.copy() if delivered is result and is_cupy_array(result) else delivered
 
 
+def check_out(out: Any, X: Any, rows: int | None, precision: Precision, width: int) -> None:
+    """Refuse an `out` that cannot take the scores of X."""
+    shape, dtype = tuple(getattr(out, "shape", ())), getattr(out, "dtype", type(out))
+    if (
+        shape[1:] != (width,)
+        or rows not in (None, shape[0])
+        or "float" not in str(dtype) + getattr(dtype, "name", "")
+    ):
+        raise ValueError(
+            f"out must be a floating-point array of shape ({rows or 'n_samples'}, "
+            f"{width}), and it has shape {shape} and dtype {dtype}."
+        )
+    if out is X or any(
+        interchange.overlap(out, part) for part in (X if isinstance(X, list) else [X])
+    ):
+        raise ValueError("out shares memory with X, which is never written to. Pass another array.")
+
+
 def fill(backend: Backend, out: Any, results: Iterable[tuple[slice, Array]]) -> Any:
     """Write each block's result into `out`, from this thread alone, as stores require."""
     length, filled = out.shape[0], 0

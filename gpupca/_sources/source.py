@@ -72,6 +72,9 @@ class Source:
     #: The input that has the feature names, and those names.
     frame: Any = None
     names: Host | None = None
+    #: The columns' labels where they are not feature names: an xarray coordinate, or the labels of
+    #: a table that are not strings.
+    labels: Host | None = None
     #: The stored share of a sparse matrix.
     density: float | None = None
     rereadable = True
