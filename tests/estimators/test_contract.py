@@ -1,8 +1,10 @@
 """The estimator protocol, and the errors."""
 
+import os
 import pickle
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,12 +15,14 @@ from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.utils import estimator_checks
 
 import gpupca
 
 from ..optional import need
 from ..reference import B, decaying, normal
+
+with mock.patch.dict(os.environ, SCIPY_ARRAY_API="1"):  # scikit-learn 1.6 insists on it here.
+    from sklearn.utils import estimator_checks
 
 
 def expected_failures(estimator):
