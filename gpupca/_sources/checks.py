@@ -5,16 +5,20 @@ from typing import Any
 import numpy as np
 
 from .._backends.interchange import to_host
+from .._backends.summary import NonFiniteError
 from .._core.arrays import Array, Host, is_sparse
+from .labels import as_labels, first_conflict
 
 
 def check_matrix_shape(shape: tuple[Any, ...]) -> None:
     """Refuse anything but two dimensions."""
     if len(shape) > 2:
         raise ValueError(
-            f"X has shape {shape}, and PCA takes (n_samples, n_features). If each X[i] is one "
-            f"sample, such as an image, pass X.reshape({shape[0]}, -1). If each is a data set of "
-            "its own, use gpupca.batched_pca."
+            f"X has shape {shape}, and PCA takes (n_samples, n_features). Reshape it as an array: "
+            f"X.reshape({shape[0]}, -1) if each X[i] is one sample, such as an image; "
+            f"X.reshape(-1, {shape[-1]}) if the last axis holds the features, as of tokens or of a "
+            f"cube's pixels; X.reshape({shape[0]}, -1).T if the first does, as in a cube with its "
+            "bands first. If each X[i] is a data set of its own, use gpupca.batched_pca."
         )
     if len(shape) < 2:
         raise ValueError(
@@ -30,6 +34,28 @@ def check_not_empty(rows: int | None, columns: int) -> None:
         raise ValueError(
             f"Found array with 0 {lacking}(s) (shape=({rows}, {columns})) while a minimum of 1 "
             "is required."
+        )
+
+
+def check_labels(expected: Host | None, found: Host | None, what: str = "X") -> None:
+    """Refuse column labels that are the expected ones in another order, or are other strings.
+
+    Labels of another kind or number tell nothing of the order, and pass.
+    """
+    if expected is None or found is None:
+        return
+    expected, found = as_labels(expected), as_labels(found)
+    column = first_conflict(expected, found)
+    if column is not None:
+        given, wanted = (
+            repr(str(x[column])) if x.dtype.kind == "U" else str(x[column])
+            for x in (found, expected)
+        )
+        raise ValueError(
+            f"{what} has the label {given} at column {column}, where earlier data had {wanted}. "
+            "Select the earlier labels in their order, as by X[labels] for a table or "
+            "X.sel({X.dims[1]: labels}) for a DataArray. To match columns by position instead, "
+            "pass X.to_numpy()."
         )
 
 
@@ -56,7 +82,7 @@ def too_small(where: str, value: float) -> ValueError:
 
 def checked_weights(sample_weight: Host, rows: int | None) -> Host:
     """Return one finite, non-negative float64 weight for each row."""
-    weights = np.asarray(sample_weight, float)
+    weights = np.asarray(to_host(sample_weight), float)
     if weights.ndim == 0 and rows is not None:
         weights = np.full(rows, weights)
     if weights.ndim != 1 or rows not in (None, len(weights)):
@@ -81,6 +107,27 @@ def wrong_weight_count(weights: Any, rows: int | str | None) -> ValueError:
     )
 
 
+def refuse_masked(array: Array, first_row: int, name: str = "X") -> None:
+    """Raise for the first masked value of a vector, a matrix or a stack, if there is one."""
+    if not (isinstance(array, np.ndarray) and np.ma.is_masked(array)):
+        return
+    mask = np.atleast_1d(np.ma.getmask(array))
+    index = np.unravel_index(mask.argmax(), mask.shape)
+    leading, (row, *column) = index[:-2], index[-2:]
+    if leading:
+        name = f"{name}[{', '.join(map(str, leading))}]"
+    place = f"row {first_row + row}" + (f", column {column[0]}" if column else "")
+    raise ValueError(f"{name} has masked values, first at {place}. Drop or fill them.")
+
+
+def unmasked_block(block: Host, first_row: int, axis: int) -> Host:
+    """Return rows (axis 0) or columns (axis 1) as a plain array, or raise if some are masked."""
+    if axis and np.ma.is_masked(block):
+        raise NonFiniteError  # The fold then reads by rows, and so finds the first.
+    refuse_masked(block, first_row)
+    return np.asarray(block)
+
+
 def refuse_non_finite(block: Array, first_row: int, weights: Host | None, name: str = "X") -> None:
     """Raise for the first NaN or infinity in a row of positive weight, if there is one."""
     block = to_host(block)
@@ -92,14 +139,26 @@ def refuse_non_finite(block: Array, first_row: int, weights: Host | None, name: 
         rows, columns = np.nonzero(~np.isfinite(block))
     if weights is not None:
         rows, columns = rows[weights[rows] > 0], columns[weights[rows] > 0]
-    if rows.size:
-        row = rows.min()
-        column = columns[rows == row].min()
-        value = "NaN (a missing value)" if np.isnan(block[row, column]) else "infinity"
-        raise ValueError(
-            f"Input {name} contains {value}, first at row {first_row + row}, column {column}. Drop "
-            "those rows, or fill them in, for example with sklearn.impute.SimpleImputer."
-        ) from None
+    if not rows.size:
+        return
+    row = rows.min()
+    column = columns[rows == row].min()
+    value = "NaN (a missing value)" if np.isnan(block[row, column]) else "infinity"
+    remedy = "Drop those rows, or fill them in, for example with sklearn.impute.SimpleImputer."
+    # Dropping the rows of an empty column would leave none. Only this block has been seen.
+    counted = block.shape[0] if weights is None else np.count_nonzero(weights)
+    empty = np.flatnonzero(np.bincount(columns) == counted)
+    if counted > 1 and 0 < empty.size < block.shape[1]:
+        others = f" (and {empty.size - 1} more)" if empty.size > 1 else ""
+        among = "rows" if counted == block.shape[0] else "the weighted rows from"
+        remedy = (
+            f"Column {empty[0]}{others} has no finite value in {among} {first_row} to "
+            f"{first_row + block.shape[0] - 1}. Drop the column if it has none elsewhere, or else "
+            "fill it in, for example with sklearn.impute.SimpleImputer."
+        )
+    raise ValueError(
+        f"Input {name} contains {value}, first at row {first_row + row}, column {column}. {remedy}"
+    ) from None
 
 
 def refuse_non_finite_stack(part: Array, first: int, leading: tuple[int, ...]) -> None:
