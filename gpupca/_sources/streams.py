@@ -1,8 +1,8 @@
 """Blocks of rows: a list that can be reread, or any other iterable, which is read once."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -10,13 +10,22 @@ import scipy.sparse
 
 from .._backends import interchange
 from .._backends.portable import Backend, Read
-from .._core.arrays import Array, is_sparse
+from .._core.arrays import Array, Host, is_sparse
+from . import checks, containers
 from .source import Source
+from .stores import ChunkedSource
+
+
+def _is_block(item: Any) -> bool:
+    """Tell a block from a row. A dict counts as one, so that it is refused as a batch."""
+    if type(item) in (list, float, int):
+        return False
+    return containers.dimensions(item) >= 2 or containers.is_keyed(item)
 
 
 def _unpack(item: Any) -> Any:
     """Return the features of an ``(x, y)`` pair, and any other block as it is."""
-    paired = isinstance(item, list | tuple) and item and len(getattr(item[0], "shape", ())) >= 2
+    paired = isinstance(item, list | tuple) and item and _is_block(item[0])
     return item[0] if paired else item
 
 
@@ -24,7 +33,7 @@ def holds_blocks(data: Any) -> bool:
     """Tell a list of blocks from a list of rows."""
     if not (isinstance(data, list | tuple) and data):
         return False
-    return len(getattr(_unpack(data[0]), "shape", ())) >= 2
+    return _is_block(_unpack(data[0]))
 
 
 def _join(reads: Sequence[Callable[[], Array]]) -> Array:
@@ -47,13 +56,19 @@ class _Blocks(Source):
 
     def __init__(self, first: Any, open_matrix: Callable[[Any], Source]) -> None:
         self._open_matrix = open_matrix
+        #: The labels or names of the first block that has any.
+        self._known_labels: Host | None = None
         head = self._open(first, 0)
         self.columns, self.dtype, self.density = head.columns, head.dtype, head.density
         self.example, self.frame, self.names = head.example, head.frame, head.names
+        self.labels = head.labels
 
     def _open(self, item: Any, index: int) -> Source:
+        block = _unpack(item)
+        if containers.is_keyed(block):
+            raise containers.keyed_block(block, index)
         try:
-            part = self._open_matrix(_unpack(item))
+            part = self._open_matrix(block)
         except (TypeError, ValueError) as error:
             raise type(error)(f"Block {index} of X: {error}") from None
         if index and part.columns != self.columns:
@@ -67,6 +82,11 @@ class _Blocks(Source):
                     f"Block {index} of X has the column {part.names[differs[0]]!r} where the first "
                     f"has {self.names[differs[0]]!r}. Give all the same columns in the same order."
                 )
+        labels = part.names if part.labels is None else part.labels
+        if self._known_labels is None:
+            self._known_labels = labels
+        elif part.names is None or self.names is None:
+            checks.check_labels(self._known_labels, labels, f"Block {index} of X")
         if part.dtype == "float64" and part.rows:
             self.dtype = "float64"
         return part
@@ -75,6 +95,7 @@ class _Blocks(Source):
         start = stop = 0
         waiting: list[Callable[[], Array]] = []
         for part in parts:
+            part.first_row = self.first_row + stop
             for span, read in part.reads(backend, size, 0):
                 waiting.append(self._hold(backend, read))
                 stop += span.stop - span.start
@@ -89,7 +110,7 @@ class _Blocks(Source):
         return read
 
 
-class BlockList(_Blocks):
+class BlockList(_Blocks, ChunkedSource):
     """A list of matrices, such as memory-mapped shards."""
 
     def __init__(self, items: Sequence[Any], open_matrix: Callable[[Any], Source]) -> None:
@@ -98,6 +119,10 @@ class BlockList(_Blocks):
         self.rows = sum(part.rows or 0 for part in self._parts)
         self.mapped = sum(part.mapped for part in self._parts)
         self.read_rate = min(part.read_rate for part in self._parts)
+        # A panel of columns is read from every part, so the longest chunks decide its slabs.
+        stores = [part for part in self._parts if isinstance(part, ChunkedSource)]
+        self.alignment = (1, max((store.alignment[1] for store in stores), default=1))
+        self.threadsafe = all(store.threadsafe for store in stores)
         if any(part.density is not None for part in self._parts):
             stored = sum(part.stored() for part in self._parts)
             self.density = stored / max(self.rows * self.columns, 1)
@@ -117,7 +142,9 @@ class BlockStream(_Blocks):
     rereadable = False
 
     def __init__(self, items: Iterable[Any], open_matrix: Callable[[Any], Source]) -> None:
-        iterator = iter(items)
+        # A data set that is only indexed may never signal its end.
+        indexed = isinstance(items, Sized) and not hasattr(items, "__iter__")
+        iterator = islice(items, len(items) if indexed else None)  # type: ignore[arg-type]
         first = next(iterator, None)
         if first is None:
             raise ValueError(

@@ -1,5 +1,7 @@
 """Every kind of input gives the result of a clean NumPy array."""
 
+from collections import deque
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -10,6 +12,7 @@ from gpupca._backends.interchange import to_host
 
 from ..optional import need
 from ..reference import assert_accurate, decaying
+from .mocks import Indexed, Variable
 
 
 def memory_map(X, folder):
@@ -62,6 +65,14 @@ CONTAINERS = {
     "unaligned": lambda X, _: unaligned(X),
     "unmasked": lambda X, _: np.ma.array(X),
     "list of rows": lambda X, _: list(X),
+    "deque of rows": lambda X, _: deque(X),
+    "dict values": lambda X, _: dict(enumerate(X)).values(),
+    "data set of rows": lambda X, _: Indexed(X),
+    "torch rows": lambda X, _: list(need("torch").tensor(X)),
+    "jax rows": lambda X, _: list(jax_array(X)),
+    "sparse rows": lambda X, _: [scipy.sparse.coo_array(row) for row in X],
+    "deque of blocks": lambda X, _: deque(np.split(X, 2)),
+    "netcdf": lambda X, _: Variable(X),
     "memory map": memory_map,
     "h5py": hdf5,
     "h5py chunks": lambda X, folder: hdf5(X, folder, chunks=(7, 5), compression="gzip"),
@@ -91,6 +102,7 @@ CONTAINERS = {
     "dask sparse": lambda X, _: chunked(X).map_blocks(scipy.sparse.csr_array),
     "dask unknown lengths": lambda X, _: chunked(X)[chunked(X)[:, 0] < np.inf],
     "xarray of dask": lambda X, _: need("xarray").DataArray(chunked(X)),
+    "xarray variable of dask": lambda X, _: need("xarray").Variable(("a", "b"), chunked(X)),
 }
 
 
@@ -136,3 +148,28 @@ def test_other_dtypes_give_float64(host_backend, dtype):
     model = host_backend.pca().fit(X.astype(dtype))
     assert_accurate(model, X)
     assert model.transform(X.astype(dtype)).dtype == np.float64
+
+
+@pytest.mark.parametrize("sequence", [list, deque])
+def test_a_sequence_of_rows_stays_in_their_library(backend, sequence):
+    X, weights = decaying(40, 5), np.arange(40.0)
+    rows = sequence(backend.put(row) for row in X)
+    model = backend.pca(2)
+    scores = model.fit_transform(rows, sample_weight=[backend.put(np.array(w)) for w in weights])
+    assert_accurate(model, X, weights)
+    assert type(scores) is type(rows[0])
+    fits = gpupca.batched_pca(sequence(backend.put(part) for part in np.split(X, 2)), 2)
+    assert_allclose(to_host(fits.mean_), X.reshape(2, 20, 5).mean(axis=1))
+
+
+def test_rows_of_several_libraries_are_joined_on_the_host(cupy):
+    X = decaying(40, 5)
+    assert_accurate(gpupca.PCA(2).fit([cupy.asarray(X[0]), X[1].tolist(), *X[2:]]), X)
+
+
+def test_a_sequence_that_loads_its_blocks_is_still_a_stream():
+    X = decaying(40, 5)
+    blocks = Indexed(np.split(X, 2))
+    with pytest.raises(ValueError, match="read only once"):
+        gpupca.PCA(2).fit_transform(blocks)
+    assert_accurate(gpupca.PCA(2).fit(blocks), X, one_pass=True)

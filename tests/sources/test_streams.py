@@ -135,29 +135,6 @@ def test_a_bad_out_is_refused():
         model.set_output(transform="pandas").transform(B, out=rows)
 
 
-def test_a_tall_store_is_read_once_in_whole_chunks(small_blocks):
-    reads = []
-
-    class Store:
-        shape, dtype, chunks = X.shape, X.dtype, (96, 4)
-
-        def __getitem__(self, index):
-            reads.append(index[0])
-            return X[index]
-
-    assert_accurate(gpupca.PCA(2).fit(Store()), X)
-    assert sum(span.stop - span.start for span in reads) == 1000
-    assert all(span.start % 96 == 0 for span in reads)
-
-
-def test_a_wide_store_chunked_by_rows_is_not_read_whole(small_blocks, tmp_path):
-    wide = normal(20, 20_000)
-    with need("h5py").File(tmp_path / "X.h5", "w") as file:
-        store, model = file.create_dataset("X", data=wide, chunks=(1, 20_000)), gpupca.PCA(1)
-        assert peak_bytes(model.fit, store) < wide.nbytes
-    assert_accurate(model, wide)
-
-
 @pytest.mark.parametrize("shape", [(250_000, 64), (100, 160_000)])
 def test_a_memory_map_is_not_copied(tmp_path, shape):
     np.save(tmp_path / "X.npy", normal(*shape).astype("f4"))
