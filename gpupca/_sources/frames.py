@@ -1,17 +1,23 @@
 """pandas, polars and Arrow tables, converted a block at a time."""
 
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from .._backends import interchange
 from .._backends.portable import Backend
-from .._core.arrays import Array, Host
+from .._core.arrays import Array, Host, Precision
 from . import checks
-from .arrays import real_array
+from .dense import dense_array
+from .labels import as_labels
 from .source import Source, is_instance
 
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
+#: What pandas calls a mixture of types, which may yet all be numbers, as True and 0 are.
+_MIXTURES = {"mixed", "mixed-integer"}
 
 
 def is_frame(data: Any) -> bool:
@@ -44,11 +50,13 @@ class FrameSource(Source):
         self.rows, self.columns = self._table.shape
         self._nested = self.columns == 1 and self._first_vector() is not None
         if self._nested:
-            first = real_array(self._vectors(slice(0, 1)))
+            first = dense_array(self._vectors(slice(0, 1)))
             self.columns, narrow = first.shape[1], first.dtype.name in ("float16", "float32")
         else:
             narrow = self._check_pandas() if self._is_pandas else self._check_schema()
             self.frame, self.names = data, _names(self._table.columns)
+            if self.names is None:
+                self.labels = as_labels(self._table.columns)
         self.dtype = "float32" if narrow else "float64"
         if not (self._is_pandas or self._nested):  # Each block costs a call for each column.
             self.alignment = (max(min(512, 2**24 // max(self.columns, 1)), 1), 1)
@@ -56,14 +64,19 @@ class FrameSource(Source):
     def read(self, backend: Backend, span: slice, axis: int) -> Array:
         if self._nested:
             if axis == 0:
-                return self._checked_vectors(span)
+                return self._checked_vectors(span, axis)
             cuts = backend.chunks(self.rows or 0, self.columns)
-            return np.concatenate([self._checked_vectors(cut)[:, span].copy() for cut in cuts])
+            parts = [self._checked_vectors(cut, axis)[:, span].copy() for cut in cuts]
+            return np.concatenate(parts)
         if self._is_pandas:
             part = self._table.iloc[:, span] if axis else self._table.iloc[span]
             if self._plain:
                 return part.to_numpy(self.dtype)
-            return part.astype("Float64").to_numpy(self.dtype, na_value=np.nan)
+            mixed = self._mixed[span] if axis else self._mixed
+            if not mixed.any():
+                return _from_nullable(part, self.dtype)
+            block = _from_mixed(part, mixed)
+            return checks.unmasked_block(block, self.first_row + span.start, axis)
         part = self._table[:, span] if axis else self._table[span]
         if not self._plain:
             part = part.select(nw.all().cast(nw.Float64))
@@ -76,11 +89,15 @@ class FrameSource(Source):
         dtypes = self._table.dtypes.to_numpy()
         distinct = set(dtypes)
         self._plain = all(isinstance(dtype, np.dtype) and dtype.kind != "O" for dtype in distinct)
+        self._mixed = np.zeros(len(dtypes), bool)
         if any(dtype.kind not in "fiub" for dtype in distinct):
             for index in np.flatnonzero([dtype.kind not in "fiub" for dtype in dtypes]):
                 column = self._table.iloc[:, index]
-                content = infer_dtype(getattr(column.dtype, "categories", column))
-                if content not in _NUMBERS:
+                values = getattr(column.dtype, "categories", column)
+                content = infer_dtype(values)
+                if content in _MIXTURES and _all_numbers(values):
+                    self._mixed[index] = True
+                elif content not in _NUMBERS:
                     raise checks.not_numbers(f"Column {column.name!r} holds {content} values")
         names = {str(getattr(dtype, "subtype", dtype)).lower() for dtype in distinct}
         return names <= {"float16", "float32", "halffloat[pyarrow]", "float[pyarrow]"}
@@ -126,10 +143,31 @@ class FrameSource(Source):
                     f"Row {span.start + index} holds a vector of shape {np.shape(row)}, and the "
                     f"first holds {width}. Drop the rows that are missing or of another length."
                 )
-        return np.stack(rows)
+        return list(rows)
 
-    def _checked_vectors(self, span: slice) -> Array:
-        return real_array(self._vectors(span))
+    def _checked_vectors(self, span: slice, axis: int) -> Array:
+        block = interchange.to_host(dense_array(self._vectors(span)))
+        return checks.unmasked_block(block, self.first_row + span.start, axis)
+
+
+def _all_numbers(values: Any) -> bool:
+    """Tell whether each of a pandas column's objects is a real number or is missing."""
+    numbers = (Real, Decimal, np.bool_, type(np.ma.masked))
+    kinds = set(map(type, values.dropna()))
+    return np.timedelta64 not in kinds and all(issubclass(kind, numbers) for kind in kinds)
+
+
+def _from_nullable(table: Any, dtype: Precision) -> Array:
+    return table.astype("Float64").to_numpy(dtype, na_value=np.nan)
+
+
+def _from_mixed(table: Any, mixed: Host) -> Array:
+    """Convert a pandas table whose `mixed` columns pandas itself would not cast."""
+    objects = table.iloc[:, mixed]
+    block = np.ma.zeros(table.shape)
+    block[:, mixed] = dense_array(np.where(objects.isna(), np.nan, objects.to_numpy(object)))
+    block[:, ~mixed] = _from_nullable(table.iloc[:, ~mixed], "float64")
+    return block
 
 
 def _names(labels: Any) -> Host | None:

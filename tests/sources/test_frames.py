@@ -81,3 +81,22 @@ def test_frame_output_keeps_the_index(backend):
     assert list(scores.columns) == ["pca0", "pca1"]
     assert scores.index.equals(table.index)
     assert_allclose(model.fit_transform(backend.put(MATRIX)), scores, atol=1e-12)
+
+
+def test_object_columns_of_mixed_numbers(small_blocks):
+    pd = need("pandas")
+    dummies = [pd.get_dummies(list("abab")), pd.get_dummies(list("bcc"))]
+    table = pd.concat(dummies, ignore_index=True).fillna(0)
+    table["d"] = pd.Series([Decimal("0.5"), 2, 1.5, True, np.float32(3), np.True_, 0], dtype=object)
+    for given in (table, table[["a", "d"]], pd.concat([table] * 30, axis=1, ignore_index=True)):
+        assert_accurate(gpupca.PCA(2).fit(given), given.to_numpy(float))
+    table.loc[5, "d"] = pd.NA
+    with pytest.raises(ValueError, match=r"NaN.*row 5, column 3"):
+        gpupca.PCA().fit(table)
+
+
+@pytest.mark.parametrize("value", ["007", 1j, np.timedelta64(1, "s"), np.datetime64("2020")])
+def test_a_mixture_with_anything_else_is_refused(value):
+    table = need("pandas").DataFrame({"a": [1, 2, 4], "b": np.array([True, 0, value], object)})
+    with pytest.raises(ValueError, match="Column 'b' holds"):
+        gpupca.PCA().fit(table)
