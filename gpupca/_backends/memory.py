@@ -1,8 +1,8 @@
 """How much main memory a job may use, and the error for one that needs more."""
 
 import os
-from contextlib import suppress
-from pathlib import Path
+
+from . import cgroups
 
 #: A job below this size is not worth the system calls that measure free memory.
 NEGLIGIBLE = 1 << 26
@@ -18,13 +18,7 @@ def host_memory() -> int:
         cap = process.rlimit(psutil.RLIMIT_AS)[0]
         if cap != psutil.RLIM_INFINITY:
             limits.append(cap - usage.vms)
-        # Containers and batch schedulers cap a control group, which psutil does not see.
-        with suppress(OSError):
-            group = Path(Path("/proc/self/cgroup").read_text().split(":")[-1].strip())
-            for level in (group, *group.parents):
-                with suppress(OSError, ValueError):
-                    cap = int(Path(f"/sys/fs/cgroup{level}/memory.max").read_text())
-                    limits.append(cap - (usage.rss - usage.shared))
+        limits += cgroups.headrooms()  # psutil sees only the whole machine.
     return max(int(min(limits)), 0)
 
 
