@@ -9,9 +9,10 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import CancelledError, Future
+from contextlib import closing, contextmanager
 from functools import cache
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 import scipy.linalg  # noqa: F401  # SciPy's own OpenBLAS must be loaded before the controller looks.
@@ -75,33 +76,84 @@ def claim() -> Iterator[int]:
             lock.release()
 
 
+class Pool:
+    """Up to `size` threads, started as work arrives, that live until `close`.
+
+    `ThreadPoolExecutor` refuses work once the main thread has ended, though others may run on for
+    hours. `claimed` repeats BLAS's limit in each thread, since MKL's is per thread.
+    """
+
+    def __init__(self, size: int, *, claimed: bool = False) -> None:
+        self._size, self._claimed = size, claimed
+        self._tasks: SimpleQueue[tuple[Future[Any], Callable[[Any], Any], Any] | None]
+        self._tasks = SimpleQueue()
+        self._threads: list[threading.Thread] = []
+        self._growing, self._abandoned = threading.Lock(), threading.Event()
+
+    def submit(self, function: Callable[[T], R], item: T) -> Future[R]:
+        """Queue ``function(item)``, or call it here if Python can start no thread."""
+        future: Future[R] = Future()
+        self._grow()
+        if self._threads:
+            self._tasks.put((future, function, item))
+        else:
+            future.set_result(function(item))
+        return future
+
+    def close(self) -> None:
+        """Drop the work that has not started, and wait for the rest."""
+        self._abandoned.set()
+        self._tasks.put(None)
+        for thread in self._threads:
+            thread.join()
+
+    def _grow(self) -> None:
+        with self._growing:
+            if len(self._threads) < self._size:
+                # A daemon, so that a pool which is never closed cannot keep Python from exiting.
+                name = f"gpupca_{len(self._threads)}"
+                thread = threading.Thread(target=self._serve, name=name, daemon=True)
+                try:
+                    thread.start()
+                except RuntimeError:  # Python is exiting, or the system has no more threads.
+                    self._size = len(self._threads)
+                else:
+                    self._threads.append(thread)
+
+    def _serve(self) -> None:
+        _worker.abandoned = self._abandoned
+        if self._claimed:
+            _limit()
+        while (task := self._tasks.get()) is not None:
+            _complete(*task)
+            del task  # Or its block and result would be held until the next one comes.
+        self._tasks.put(None)  # For the next thread.
+
+
+def _complete(future: Future[R], function: Callable[[T], R], item: T) -> None:
+    try:
+        stop_if_abandoned()
+        future.set_result(function(item))
+    except BaseException as error:
+        future.set_exception(error)
+        del future  # The error's traceback holds this frame, and a cycle would keep blocks alive.
+
+
 def in_order(
     function: Callable[[T], R], items: Iterable[T], workers: int, *, claimed: bool = False
 ) -> Generator[R, None, None]:
     """Map over threads that live for this call, with at most ``workers + 1`` items in flight.
 
-    Results come in order, so sums do not depend on timing. `claimed` repeats the limit in each
-    worker, since MKL's is per thread.
+    Results come in order, so sums do not depend on timing. `claimed` is as for `Pool`.
     """
     pending: deque[Future[R]] = deque()
-    abandoned = threading.Event()
-
-    def start() -> None:
-        _worker.abandoned = abandoned
-        if claimed:
-            _limit()
-
-    pool = ThreadPoolExecutor(workers, "gpupca", initializer=start)
-    try:
+    with closing(Pool(workers, claimed=claimed)) as pool:
         for item in items:
             pending.append(pool.submit(function, item))
             if len(pending) > workers:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
-    finally:
-        abandoned.set()
-        pool.shutdown(cancel_futures=True)
 
 
 def stop_if_abandoned() -> None:

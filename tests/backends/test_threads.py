@@ -136,3 +136,48 @@ for call, X in [
 def test_an_impossible_job_is_refused_before_any_reading():
     run = subprocess.run([sys.executable, "-c", CAPPED], capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
+
+
+OUTLIVING = """
+import atexit, threading, numpy as np, gpupca
+from threadpoolctl import threadpool_limits
+from gpupca._sources import progress
+progress.DELAY = 0
+threadpool_limits(2)
+X = np.random.default_rng(0).normal(size=(20_000, 120))
+def blocks():
+    yield X
+    threading.main_thread().join()
+    yield from [X] * 4
+def fit(data):
+    print(gpupca.PCA(3, device="cpu", progress=True).fit(data).n_samples_, flush=True)
+threading.Thread(target=lambda: (fit(blocks()), fit(X))).start()
+atexit.register(fit, X[1:])
+"""
+
+
+def test_fits_go_on_after_the_main_thread_ends():
+    command = [sys.executable, "-c", OUTLIVING]
+    run = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=120)
+    assert run.stdout.split() == ["100000", "20000", "19999"], run.stderr
+
+
+def test_uploads_need_no_executor(cupy, monkeypatch):
+    monkeypatch.setattr("concurrent.futures.thread._shutdown", True)
+    assert_accurate(gpupca.PCA(3, device="cuda").fit(iter([X, X[:0]])), X)
+
+
+def test_the_caller_does_the_work_if_no_thread_can_start(host_backend, monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't create new thread at interpreter shutdown")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    assert_accurate(host_backend.pca(3).fit(X[:2000]), X[:2000])
+
+
+def test_results_are_in_order_with_few_items_in_flight():
+    taken = []
+    items = (taken.append(item) or item for item in range(50))
+    for index, result in enumerate(threads.in_order(lambda item: -item, items, 3)):
+        assert result == -index
+        assert len(taken) <= index + 4

@@ -5,7 +5,6 @@ would pin a buffer the size of the whole input, fill it on one thread, and keep 
 """
 
 from collections.abc import Generator, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
@@ -100,7 +99,7 @@ def upload(reads: Iterable[Read], device: Any) -> Generator[tuple[slice, Array],
 
     ahead = None
     with (
-        ThreadPoolExecutor(FILLERS, "gpupca") as fillers,
+        closing(threads.Pool(FILLERS)) as fillers,
         closing(threads.in_order(stage, enumerate(reads), READERS)) as staged,
     ):
         try:
@@ -117,7 +116,7 @@ def upload(reads: Iterable[Read], device: Any) -> Generator[tuple[slice, Array],
             copy.synchronize()  # Before the buffers of either side go back to their pools.
 
 
-def _fill(slot: _Slot, block: Host, fillers: ThreadPoolExecutor) -> Host:
+def _fill(slot: _Slot, block: Host, fillers: threads.Pool) -> Host:
     """Copy the block into the slot, keeping its layout, and return that view of the slot."""
     if slot.copied is not None:
         slot.copied.synchronize()
@@ -127,5 +126,10 @@ def _fill(slot: _Slot, block: Host, fillers: ThreadPoolExecutor) -> Host:
     staged = np.ndarray(block.shape, dtype, slot.memory, order=interchange.layout(block))
     target, origin = (staged, block) if staged.flags.c_contiguous else (staged.T, block.T)
     pieces = spans(len(target), -(-len(target) // FILLERS))
-    list(fillers.map(lambda piece: np.copyto(target[piece], origin[piece], "unsafe"), pieces))
+
+    def copy(piece: slice) -> None:
+        np.copyto(target[piece], origin[piece], "unsafe")
+
+    for copied in [fillers.submit(copy, piece) for piece in pieces]:
+        copied.result()
     return staged
