@@ -1,11 +1,38 @@
 """A progress bar that appears only once a call has lasted long enough to want one."""
 
 import sys
+from contextlib import suppress
 from time import monotonic
 from typing import Any, Self
 
 #: Seconds before the bar appears.
 DELAY = 2.0
+
+
+class _Stderr:
+    """`sys.stderr`, which may be absent, closed, or a logger that has only `write`.
+
+    No failure to show a bar is worth the job that it reports on.
+    """
+
+    def __init__(self) -> None:
+        self._stream = sys.stderr
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def isatty(self) -> bool:
+        with suppress(Exception):
+            return bool(self._stream.isatty())
+        return False
+
+    def write(self, text: str) -> None:
+        with suppress(Exception):
+            self._stream.write(text)
+
+    def flush(self) -> None:
+        with suppress(Exception):
+            self._stream.flush()
 
 
 class Progress:
@@ -27,7 +54,7 @@ class Progress:
         """Tell whether a bar is wanted: on request, or else on a terminal or in a notebook."""
         if self._setting != "auto":
             return bool(self._setting)
-        return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+        return "ipykernel" in sys.modules or _Stderr().isatty()
 
     def report(self, span: slice, total: int | None, axis: int) -> None:
         """Record that this span of rows or columns is done."""
@@ -39,7 +66,13 @@ class Progress:
 
             label = f"gpupca pass {self._passes}"
             self._bar = tqdm(
-                desc=label, total=total, initial=span.start, unit_scale=True, leave=False
+                desc=label,
+                total=total,
+                initial=span.start,
+                unit_scale=True,
+                leave=False,
+                file=_Stderr(),
+                dynamic_ncols=True,
             )
         if span.start == 0:
             self._bar.set_description(f"gpupca pass {self._passes}", refresh=False)
