@@ -13,6 +13,7 @@ from . import cuda, interchange
 from .cpu import CpuBackend
 from .cuda.hardware import FASTEST
 from .portable import Backend, Rates
+from .traced import TracedBackend
 
 
 class DeviceFallbackWarning(UserWarning):
@@ -64,12 +65,16 @@ def choose_backend(
     """Return the back end for one call on data like `example`.
 
     `pays` tells whether the job is worth sending from the host to a GPU of given speeds. Without
-    it, none is.
+    it, none is. `differentiable` is for applying a model, which gradients and traces must follow.
     """
     kind, index = parse_device(device)
-    if differentiable and interchange.needs_gradient(example):
-        return Backend(example, differentiable=True)
     plain = isinstance(example, np.ndarray)
+    if not plain and interchange.is_traced(example):
+        if not differentiable:
+            raise interchange.cannot_trace("Fitting")
+        return TracedBackend(example)
+    if not plain and differentiable and interchange.needs_gradient(example):
+        return Backend(example, differentiable=True)
     home = None if plain else interchange.gpu_index(example)
     if kind == "cuda" or (kind == "auto" and (home is not None or _worth_sending(pays))):
         index = home if index is None else index

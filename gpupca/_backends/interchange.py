@@ -1,6 +1,7 @@
 """Moving arrays between libraries. Only this module knows PyTorch's and JAX's particulars."""
 
 import dataclasses
+import sys
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal
 
@@ -21,6 +22,11 @@ from .._core.arrays import Array, Host, Precision, is_sparse
 _DLPACK_HOST, _DLPACK_CUDA = (1, 3), (2, 13)
 
 
+def is_instance(value: Any, module: str, name: str) -> bool:
+    """Test for an optional library's class, without importing a library that is not in use."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
 def dtype_name(array: Array) -> str:
     """Return the dtype's name without its library's prefix."""
     dtype = array.dtype
@@ -30,6 +36,15 @@ def dtype_name(array: Array) -> str:
 def precision_of(array: Array) -> Precision:
     """Return the precision of the results for this array."""
     return "float32" if dtype_name(array) in ("float32", "float16", "bfloat16") else "float64"
+
+
+def largest_value(array: Any) -> float:
+    """Return the largest finite value that a floating-point array or store can hold."""
+    if not isinstance(array.dtype, np.dtype):
+        return float(array_namespace(array).finfo(array.dtype).max)
+    # NumPy knows the limits of only its own types, and bfloat16 is from ml_dtypes.
+    library = sys.modules[array.dtype.type.__module__.partition(".")[0]]
+    return float(library.finfo(array.dtype.type).max)
 
 
 def layout(block: Host) -> Literal["C", "F"]:
@@ -43,20 +58,60 @@ def is_foreign(array: Array) -> bool:
     return not isinstance(array, np.ndarray) and is_array_api_obj(array)
 
 
+def is_traced(array: Array) -> bool:
+    """Tell whether the array stands for others: its library records or maps what is done to it."""
+    if isinstance(array, np.ndarray):
+        return False
+    if not is_torch_array(array):
+        return is_instance(array, "jax.core", "Tracer")
+    torch = sys.modules["torch"]
+    if torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():
+        return True
+    proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")  # What torch.export records by.
+    return getattr(proxies, "get_proxy_mode", lambda: None)() is not None
+
+
+def cannot_trace(what: str) -> TypeError:
+    """Return the error for work on a traced array that needs its values."""
+    return TypeError(
+        f"{what} cannot be traced, as by torch.jit.trace, torch.func or jax.jit. Fit outside the "
+        "traced function. Inside it, give one array to transform, inverse_transform, "
+        "reconstruction_error or score_samples, with no out= or set_output."
+    )
+
+
+def full_precision(array: Array) -> AbstractContextManager[Any]:
+    """Return a context in which JAX multiplies float32 as float32, and not as TF32 or bfloat16."""
+    if is_torch_array(array):
+        return nullcontext()
+    context: AbstractContextManager[Any] = sys.modules["jax"].default_matmul_precision("highest")
+    return context
+
+
 def needs_gradient(array: Array) -> bool:
-    """Tell whether results for this array must stay in PyTorch's graph."""
-    return bool(getattr(array, "requires_grad", False))
+    """Tell whether results for this array must stay in its library's graph or trace."""
+    if isinstance(array, np.ndarray):
+        return False
+    if is_traced(array) or getattr(array, "requires_grad", False):
+        return True
+    if not is_torch_array(array):
+        return False
+    return sys.modules["torch"].autograd.forward_ad.unpack_dual(array).tangent is not None
 
 
 def detach(array: Array) -> Array:
     """Return the array outside any graph of gradients."""
+    if is_traced(array):
+        raise cannot_trace("A result that is not an array of X's library")
     return array.detach() if needs_gradient(array) else array
 
 
 def _location(array: Array) -> tuple[int, int]:
     if is_sparse(array):
         array = array.data
-    if not is_foreign(array) or (is_jax_array(array) and len(array.devices()) > 1):
+    if not is_foreign(array) or is_traced(array):
+        return _DLPACK_HOST[0], 0  # A traced array has no memory that could be borrowed.
+    if is_jax_array(array) and len(array.devices()) > 1:
         return _DLPACK_HOST[0], 0  # A JAX array spread over devices is gathered on the host.
     kind, index = detach(array).__dlpack_device__()
     return int(kind), int(index)
@@ -124,7 +179,7 @@ def to_host(array: Array) -> Any:
         return np.asarray(array)
     if is_cupy_array(array):
         return array.get()
-    array = widen_bfloat16(array)
+    array = widen_bfloat16(detach(array))
     if is_torch_array(array):
         return array.numpy(force=True)
     return np.asarray(array) if is_jax_array(array) else np.from_dlpack(array, device="cpu")
@@ -146,6 +201,8 @@ def like(result: Array, example: Array) -> Array:
     if not is_foreign(example):
         return to_host(result)
     xp, gpu = array_namespace(example), gpu_index(example)
+    if is_traced(example) and is_foreign(result) and array_namespace(result) is xp:
+        return result.to(example.device) if is_torch_array(result) else result
     if type(result) is type(example) and device(result) == device(example):
         return result
     if _location(result) == (_DLPACK_CUDA[0], gpu):  # PyTorch and JAX reject managed memory.
@@ -153,7 +210,7 @@ def like(result: Array, example: Array) -> Array:
     host: Host = to_host(result)
     if host.dtype == np.float64 and not has_float64(example):
         host = host.astype(np.float32)
-    spread = is_jax_array(example) and len(example.devices()) > 1
+    spread = is_jax_array(example) and (is_traced(example) or len(example.devices()) > 1)
     return xp.asarray(host, device=None if spread else device(example))
 
 
@@ -196,11 +253,40 @@ def assign(out: Any, rows: slice, values: Array) -> None:
         values.get(out=out[rows])
         return
     with at_home(out):
-        out[rows, ...] = like(values, out)
+        values = like(values, out)
+        if is_foreign(out) and not is_viewable(out):  # The standard leaves a narrowing undefined.
+            values = array_namespace(out).astype(values, out.dtype)
+        out[rows, ...] = values
 
 
-def overlap(first: Array, second: Array) -> bool:
-    """Tell whether two arrays in main memory may share some of it."""
-    first, second = host_view(first), host_view(second)
-    both = isinstance(first, np.ndarray) and isinstance(second, np.ndarray)
-    return both and bool(np.shares_memory(first, second))
+def has_addresses(array: Any) -> bool:
+    """Tell whether this is a dense array in main or CUDA memory that `addresses` can locate."""
+    if not is_foreign(array):
+        return isinstance(array, np.ndarray)
+    if is_traced(array) or not hasattr(array, "__dlpack_device__"):
+        return False
+    if is_torch_array(array):
+        return array.device.type in ("cpu", "cuda") and array.layout == sys.modules["torch"].strided
+    in_cupy = "cupy" in sys.modules and dtype_name(array) != "bfloat16"
+    return on_host(array) or (gpu_index(array) is not None and in_cupy)
+
+
+def addresses(array: Array) -> tuple[int, tuple[int, ...], int]:
+    """Return the address of an array's first value, and its strides and item size in bytes."""
+    if is_torch_array(array):
+        size, start = array.element_size(), array.data_ptr()
+        return start, tuple(size * step for step in array.stride()), size
+    if on_host(array):
+        view = np.asarray(array) if is_jax_array(array) else to_host(array)
+        return view.ctypes.data, view.strides, view.itemsize
+    view = array if is_cupy_array(array) else sys.modules["cupy"].from_dlpack(array)
+    return view.data.ptr, view.strides, view.itemsize
+
+
+def owns_memory(array: Array) -> bool:
+    """Tell whether the array's memory is known to be its library's own, and so to map no file."""
+    if not isinstance(array, np.ndarray):
+        if is_torch_array(array) and on_host(array):
+            return bool(array.untyped_storage().resizable() and not array.is_shared())
+        return not on_host(array)
+    return owns_memory(array.base) if isinstance(array.base, np.ndarray) else array.flags.owndata

@@ -1,0 +1,101 @@
+"""Under a trace or a transformation, a model's methods are right or refuse."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import gpupca
+
+from ..optional import need
+from ..reference import decaying
+
+X = decaying(700, 5, "float64") + 10
+MODEL = gpupca.PCA(2, standardize=True, whiten=True).fit(X)
+STACKED = gpupca.batched_pca(X, 2, standardize=True, whiten=True)
+METHODS = {
+    "transform": (MODEL.transform, X),
+    "inverse_transform": (MODEL.inverse_transform, X[:, :2]),
+    "reconstruction_error": (MODEL.reconstruction_error, X),
+    "score_samples": (MODEL.score_samples, X),
+    "batched transform": (STACKED.transform, X),
+    "batched inverse_transform": (STACKED.inverse_transform, X[:, :2]),
+}
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:.*torch.jit.*deprecated"),
+    # The checks of X's shape are made once, and the model is a constant of the trace.
+    pytest.mark.filterwarnings("ignore:.*(trace to be incorrect|as constants in the trace)"),
+]
+each_method = pytest.mark.parametrize(("method", "rows"), METHODS.values(), ids=METHODS)
+
+
+def slope(method, rows, direction):
+    """A central difference, which is exact for these linear and quadratic functions."""
+    return (method(rows + direction) - method(rows - direction)) / 2
+
+
+@each_method
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-10), ("float32", 1e-5)])
+def test_a_trace_is_replayed_on_any_rows(small_blocks, method, rows, dtype, tolerance):
+    torch, rows = need("torch"), rows.astype(dtype)
+    traced = torch.jit.trace(lambda x: method(x), torch.tensor(rows[:300]))
+    for other in (rows[300:600], rows[:1], rows):
+        result = traced(torch.tensor(other)).numpy()
+        assert result.dtype == dtype
+        assert_allclose(result, method(other.astype(float)), rtol=tolerance, atol=tolerance)
+
+
+@each_method
+def test_forward_mode_gradients(method, rows):
+    torch, rows = need("torch"), rows[:4]
+    direction = np.random.default_rng(1).normal(size=rows.shape)
+    x, tangent, forward = torch.tensor(rows), torch.tensor(direction), torch.autograd.forward_ad
+    with forward.dual_level():
+        dual = forward.unpack_dual(method(forward.make_dual(x, tangent))).tangent
+    pushed = torch.func.jvp(method, (x,), (tangent,))[1]
+    jacobian = torch.func.jacfwd(method)(x)
+    for result in (dual, pushed, torch.tensordot(jacobian, tangent)):
+        assert_allclose(result.numpy(), slope(method, rows, direction), rtol=1e-8)
+
+
+@each_method
+@pytest.mark.parametrize("library", ["torch", "jax"])
+def test_vmap_and_grad(library, method, rows):
+    module, rows = need(library), rows[:12].astype("f4")
+    func, put = (module.func, module.tensor) if library == "torch" else (module, module.numpy.array)
+    exact = rows.astype(float)
+    mapped = np.asarray(func.vmap(method)(put(rows.reshape(3, 4, -1))))
+    assert_allclose(np.concatenate(mapped), method(exact), rtol=1e-4, atol=1e-5)
+    gradient = np.asarray(func.grad(lambda x: method(x).sum())(put(rows)))
+    assert_allclose((gradient * exact).sum(), slope(method, exact, exact).sum(), rtol=1e-3)
+
+
+@each_method
+def test_jax_jit(method, rows):
+    compiled, rows = need("jax").jit(method), rows.astype("f4")
+    for other in (rows[:9], rows[9:18], rows):
+        assert_allclose(compiled(other), method(other.astype(float)), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        gpupca.PCA(2).fit_transform,
+        lambda x: gpupca.IncrementalPCA(2).partial_fit(x).transform(x),
+        lambda x: gpupca.batched_pca(x, 2).components_,
+        MODEL.score,
+        lambda x: MODEL.transform([x[:4], x[4:]]),
+        lambda x: MODEL.transform([X[:4], x]),
+        lambda x: MODEL.transform(x, out=np.empty((9, 2))),
+    ],
+    ids=["fit", "partial_fit", "batched_pca", "score", "blocks", "a later block", "out"],
+)
+@pytest.mark.parametrize("tracer", ["torch.jit.trace", "torch.func.grad", "jax.jit"])
+def test_what_needs_the_values_is_refused(tracer, call):
+    module, rows = need(tracer.partition(".")[0]), X[:9].astype("f4")
+    run = {
+        "torch.jit.trace": lambda: module.jit.trace(lambda x: call(x), module.tensor(rows)),
+        "torch.func.grad": lambda: module.func.grad(call)(module.tensor(rows)),
+        "jax.jit": lambda: module.jit(call)(rows),
+    }
+    with pytest.raises(TypeError, match="cannot be traced"):
+        run[tracer]()
