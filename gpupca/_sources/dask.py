@@ -12,7 +12,8 @@ from .._backends.choice import choose_backend, parse_device, warn_of_fallback
 from .._backends.cpu import CpuBackend
 from .._backends.portable import Backend, Rates
 from .._core.arrays import Array, Host, is_sparse
-from . import checks
+from . import checks, outputs
+from .aliasing import Footprint
 from .source import STORAGE_RATE, BlockFunction, Merge, Pass, Prepare, Source
 
 T = TypeVar("T")
@@ -127,8 +128,9 @@ class DaskSource(Source):
         prepare = deepcopy(prepare)  # The model may be edited before the result is computed.
         chunk = array._meta.data if is_sparse(array._meta) else array._meta
         meta = np.empty((0,) * (1 + len(tail)), self.dtype)
+        written = None if out is None else Footprint(out)
         result = array.map_blocks(
-            partial(_map_chunk, self._open_matrix, self.device, prepare, tail),
+            partial(_map_chunk, self._open_matrix, self.device, prepare, tail, written),
             chunks=(array.chunks[0], *tail),
             drop_axis=() if tail else 1,
             dtype=self.dtype,
@@ -138,10 +140,18 @@ class DaskSource(Source):
             return result
         if result.shape != tuple(out.shape):
             raise ValueError(f"out has shape {out.shape}, and the scores have {result.shape}.")
-        if interchange.on_host(out):
-            result = result.map_blocks(interchange.to_host, meta=meta)
-        result.store(out)
+        result.store(_Target(out))
         return out
+
+
+class _Target:
+    """`out` as Dask stores into it: each chunk is checked, and brought to its library."""
+
+    def __init__(self, out: Any) -> None:
+        self._out = out
+
+    def __setitem__(self, index: tuple[slice, slice], scores: Array) -> None:
+        outputs.write(self._out, index[0], scores)
 
 
 def _call(function: Callable[..., T], *arguments: Any) -> T:
@@ -191,9 +201,12 @@ def _map_chunk(
     device: object,
     prepare: Prepare,
     tail: tuple[int, ...],
+    written: Footprint | None,
     chunk: Array,
     block_info: Any = None,
 ) -> Array:
+    if written is not None:  # The graph does not show a file that a task opens.
+        written.refuse_overlap(chunk)
     source = open_matrix(chunk)
     start = block_info[0]["array-location"][0][0]
     source.first_row = 0 if np.isnan(start) else int(start)

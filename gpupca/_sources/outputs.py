@@ -5,12 +5,14 @@ from collections.abc import Iterable
 from contextlib import nullcontext
 from typing import Any
 
-from array_api_compat import is_cupy_array
+import numpy as np
+from array_api_compat import array_namespace, is_cupy_array
 
 from .._backends import interchange, memory
 from .._backends.portable import Backend
 from .._core.arrays import Array, Precision
 from . import checks
+from .aliasing import Footprint
 
 
 def checked(
@@ -58,6 +60,8 @@ def deliver(backend: Backend, result: Array, example: Array) -> Array:
 
 def check_out(out: Any, X: Any, rows: int | None, precision: Precision, width: int) -> None:
     """Refuse an `out` that cannot take the scores of X."""
+    if interchange.is_traced(X) or interchange.is_traced(out):
+        raise interchange.cannot_trace("out=")
     shape, dtype = tuple(getattr(out, "shape", ())), getattr(out, "dtype", type(out))
     if (
         shape[1:] != (width,)
@@ -68,10 +72,23 @@ def check_out(out: Any, X: Any, rows: int | None, precision: Precision, width: i
             f"out must be a floating-point array of shape ({rows or 'n_samples'}, "
             f"{width}), and it has shape {shape} and dtype {dtype}."
         )
-    if out is X or any(
-        interchange.overlap(out, part) for part in (X if isinstance(X, list) else [X])
-    ):
-        raise ValueError("out shares memory with X, which is never written to. Pass another array.")
+    Footprint(out).refuse_overlap(X)
+
+
+def write(out: Any, rows: slice, scores: Array) -> None:
+    """Write finite scores into these rows of `out`, unless they would overflow its dtype."""
+    limit = interchange.largest_value(out)
+    if math.prod(scores.shape) and limit < interchange.largest_value(scores):
+        xp = array_namespace(scores)
+        with interchange.at_home(scores):
+            peak = float(xp.max(xp.abs(interchange.detach(scores))))
+        if peak > limit:
+            wider = "float32" if peak <= float(np.finfo("float32").max) else "float64"
+            raise ValueError(
+                f"The scores reach {peak:.6g}, past {interchange.dtype_name(out)}'s limit of "
+                f"{limit:.6g}. Pass a {wider} out."
+            )
+    interchange.assign(out, rows, scores)
 
 
 def fill(backend: Backend, out: Any, results: Iterable[tuple[slice, Array]]) -> Any:
@@ -81,11 +98,9 @@ def fill(backend: Backend, out: Any, results: Iterable[tuple[slice, Array]]) -> 
         filled = span.stop
         if filled > length:
             raise ValueError(f"out has {length} rows, and X has more. Pass a longer one.")
-        if interchange.dtype_name(out) == "float16" and float(abs(part).max()) > 65504:
-            raise ValueError("The scores pass float16's limit of 65,504. Pass a float32 out.")
         if is_cupy_array(out) and interchange.dtype_name(out) == "float64":
             part = backend.asarray(part, "float64")  # CuPy's own cast would flush the tiniest.
-        interchange.assign(out, span, part)
+        write(out, span, part)
     if filled < length:
         raise ValueError(f"out has {length} rows, and X filled only the first {filled}.")
     return out

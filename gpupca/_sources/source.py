@@ -1,6 +1,5 @@
 """The base of all sources: folding a function over blocks, and mapping one over rows."""
 
-import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
@@ -13,11 +12,13 @@ import numpy as np
 from .._backends import interchange, memory
 from .._backends.choice import choose_backend
 from .._backends.cpu import CpuBackend
+from .._backends.interchange import is_instance as is_instance
 from .._backends.portable import Backend, Rates, Read
 from .._backends.summary import NonFiniteError, take_rows
 from .._core.arrays import Array, Host, Precision, is_sparse
 from .._core.projection import RowFunction
 from . import checks, outputs
+from .aliasing import Footprint
 from .progress import Progress
 
 T = TypeVar("T")
@@ -38,11 +39,6 @@ THREADED_MEMORY = 2e9
 SMALL_OUTPUT = 1 << 19
 #: The assumed bytes a second from a disk or a network.
 STORAGE_RATE = 5e8
-
-
-def is_instance(value: Any, module: str, name: str) -> bool:
-    """Test for an optional library's class, without importing a library that is not in use."""
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 @dataclass(frozen=True)
@@ -94,6 +90,8 @@ class Source:
     device: object = "auto"
     #: Added to the row numbers in messages.
     first_row = 0
+    #: Where `map` is writing, for checking input that could not be seen beforehand.
+    _written: Footprint | None = None
 
     def read(self, backend: Backend, span: slice, axis: int) -> Array:
         """Return some rows (axis 0) or columns (axis 1)."""
@@ -131,6 +129,11 @@ class Source:
 
     def expect_iteration(self) -> None:
         """Prepare for many float64 passes over the same blocks."""
+
+    def admit(self, item: Any) -> None:
+        """Refuse input that is part of `out`. A stream shows each item before it copies it."""
+        if self._written is not None:
+            self._written.refuse_overlap(item)
 
     def weigh(self, sample_weight: Any) -> None:
         self.count_rows()
@@ -195,6 +198,11 @@ class Source:
 
         Returns `out`, or else an array in the input's library.
         """
+        if interchange.is_traced(self.example):
+            return self._map_traced(backend, prepare)
+        if out is not None:
+            self._written = Footprint(out)
+            self.admit(getattr(self, "array", None))  # An unknown X shows it only once converted.
         width = tail[0] if tail else 1
         # A later block of a stream may be more precise than the first.
         product = backend.product_precision(self.dtype if self.rereadable else "float64")
@@ -237,6 +245,13 @@ class Source:
                 outputs.fill(backend, whole, results)
         with backend.lasting():
             return interchange.like(whole, self.example) if out is None else out
+
+    def _map_traced(self, backend: Backend, prepare: Prepare) -> Array:
+        """Apply a row function in one piece: a trace would keep the bounds of any blocks."""
+        if getattr(self, "array", None) is not self.example:
+            raise interchange.cannot_trace("Reading X in blocks")
+        function = prepare(backend, backend.product_precision(self.dtype), 0)
+        return backend.asarray(function(self.example), self.dtype)
 
     def _run(
         self, backend: Backend, function: Callable[[slice, Array], T], job: Pass, width: int = 0
