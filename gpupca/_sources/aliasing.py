@@ -1,6 +1,7 @@
 """Refusing an `out` that is the input under another name."""
 
 import gc
+import os
 from collections import UserList, deque
 from collections.abc import Iterator, ValuesView
 from contextlib import suppress
@@ -22,6 +23,8 @@ class Footprint:
     """The memory, files and data sets that writing to `out` would change. It can be pickled."""
 
     def __init__(self, out: Any) -> None:
+        if is_instance(out, "xarray", "DataArray"):  # It may share coordinates with X.
+            out = out.data
         self._regions = list(_regions(out, regions.Maps(), written=True))
 
     def refuse_overlap(self, X: Any) -> None:
@@ -54,8 +57,10 @@ def _regions(data: Any, maps: regions.Maps | None, *, written: bool) -> Iterator
             yield regions.in_memory(item)
             if maps is not None:
                 yield from maps.in_file(item, written=written)
-        elif hasattr(item, "shape"):  # An unknown store is known only as this very object.
-            yield regions.Region(("object", id(item)))
+        elif hasattr(item, "shape"):
+            # With no address to go by, as on Apple's MPS, all views of one tensor count as one.
+            base = getattr(item, "_base", None)
+            yield regions.Region((os.getpid(), id(item if base is None else base)))
 
 
 def _is_scalar(item: Any) -> bool:

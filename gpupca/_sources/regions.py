@@ -66,7 +66,7 @@ def in_hdf5(dataset: Any) -> Iterator[Region]:
     file = _identity(path)
     if file is None:
         return
-    yield Region((file, dataset.name))
+    yield Region((file, dataset.name or place.addr))
     if dataset.is_virtual:
         for part in dataset.virtual_sources():
             other = file if part.file_name == "." else _identity(Path(path).parent / part.file_name)
