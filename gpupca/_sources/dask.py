@@ -1,9 +1,10 @@
 """Dask arrays: each chunk is folded where it lies, and only the results travel."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from functools import partial, reduce
 from typing import Any, TypeVar, cast
+from uuid import uuid4
 
 import numpy as np
 
@@ -14,12 +15,14 @@ from .._backends.portable import Backend, Rates
 from .._core.arrays import Array, Host, is_sparse
 from . import checks, outputs
 from .aliasing import Footprint
-from .source import STORAGE_RATE, BlockFunction, Merge, Pass, Prepare, Source
+from .source import STORAGE_RATE, BlockFunction, Merge, Pass, Prepare, Source, is_instance
 
 T = TypeVar("T")
 
 #: Results merged by one task. More make a smaller graph, and hold more results in memory.
 FAN_IN = 4
+#: Scores fetched from other processes at once. More keep more workers busy, and cost memory here.
+GATHERED_BYTES = 1 << 28
 
 
 class DaskSource(Source):
@@ -140,15 +143,36 @@ class DaskSource(Source):
             return result
         if result.shape != tuple(out.shape):
             raise ValueError(f"out has shape {out.shape}, and the scores have {result.shape}.")
-        result.store(_Target(out))
-        return out
+        if _shares_this_process() or is_instance(out, "zarr", "Array"):
+            result.store(_Target(out))
+            return out
+        return outputs.fill(backend, out, _gathered(result))  # Workers would each fill a copy.
+
+
+def _shares_this_process() -> bool:
+    """Tell whether tasks are given the caller's own objects, and not pickled copies."""
+    import dask.threaded
+
+    return dask.base.get_scheduler() in (None, dask.threaded.get, dask.local.get_sync)
+
+
+def _gathered(array: Any) -> Iterator[tuple[slice, Host]]:
+    """Compute rows a group of chunks at a time, and bring them to this process."""
+    group, start = max(GATHERED_BYTES * array.npartitions // max(array.nbytes, 1), 1), 0
+    for first in range(0, array.npartitions, group):
+        rows = interchange.to_host(array.blocks[first : first + group])
+        yield slice(start, start + len(rows)), rows
+        start += len(rows)
 
 
 class _Target:
     """`out` as Dask stores into it: each chunk is checked, and brought to its library."""
 
     def __init__(self, out: Any) -> None:
-        self._out = out
+        self._out, self._token = out, uuid4().hex
+
+    def __dask_tokenize__(self) -> str:
+        return self._token  # Or Dask would pickle all of `out` to name its tasks.
 
     def __setitem__(self, index: tuple[slice, slice], scores: Array) -> None:
         outputs.write(self._out, index[0], scores)

@@ -209,3 +209,25 @@ def test_scores_too_large_for_an_out_on_the_same_device(backend):
         MODEL.transform(backend.put(B * 1e60), out=out)
     MODEL.transform(backend.put(B), out=out)
     assert_allclose(to_host(out), SCORES, atol=1e-5)
+
+
+def test_an_xarray_out_may_share_coordinates_with_x():
+    X = need("xarray").DataArray(B, {"row": np.arange(200.0)}, ["row", "column"])
+    assert_filled(X, X.copy(deep=False, data=np.empty(B.shape)))
+
+
+def test_a_dask_cluster_fills_out_through_its_client(monkeypatch):
+    monkeypatch.setattr("gpupca._sources.dask.GATHERED_BYTES", 2000)
+    rows = need("dask.array").from_array(B, 30)
+    with need("distributed").Client(processes=False, n_workers=1, dashboard_address=None):
+        assert_filled(rows, np.zeros(B.shape))
+        with pytest.raises(ValueError, match="float16's limit"):
+            MODEL.transform(rows * 1e6, out=np.zeros(B.shape, "f2"))
+
+
+def test_dask_does_not_pickle_out():
+    class Unpicklable(np.ndarray):
+        def __reduce_ex__(self, protocol):
+            pytest.fail("out was pickled")
+
+    assert_filled(need("dask.array").from_array(B, 30), np.zeros(B.shape).view(Unpicklable))
