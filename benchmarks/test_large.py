@@ -48,6 +48,22 @@ def test_partial_fit(race, record, size):
     record(job, mine, "scikit-learn", others["peer"], 10, data.reference_variances(X, 20))
 
 
+def test_wide_partial_fit(race, record, size):
+    X = data.factors(*size(2_000, 256 * 256))
+
+    def stream(model):
+        for start in range(0, len(X), 200):
+            model.partial_fit(X[start : start + 200])
+        return model.explained_variance_
+
+    mine, others = race(
+        lambda: stream(gpupca.IncrementalPCA(50, device="cpu")),
+        {"peer": lambda: stream(sklearn.decomposition.IncrementalPCA(50))},
+    )
+    job = "partial_fit 2,000 images of 256×256 in batches of 200, k=50"
+    record(job, mine, "scikit-learn", others["peer"], 2, data.reference_variances(X, 50))
+
+
 def test_memory_map(race, record, report, size, tmp_path):
     shape, path = size(7_812_500, 256), tmp_path / "X.npy"
     try:

@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import Any
 
 from ._backends.choice import DeviceFallbackWarning
-from ._estimators.archive import load
 from ._estimators.batched import BatchedPCA, batched_pca
 from ._estimators.incremental import IncrementalPCA
+from ._estimators.loading import load
 from ._estimators.pca import PCA
 
 __version__ = "0.1.0"

@@ -1,7 +1,7 @@
 """Another library's GPU array, such as PyTorch's, which CuPy can reach only through DLPack."""
 
 import sys
-from types import SimpleNamespace
+from types import ModuleType
 
 import numpy as np
 
@@ -38,8 +38,8 @@ def _concat(tensors, axis):
         return Tensor(joined([tensor.array for tensor in tensors], axis), tensors[0].dtype)
 
 
-NAMESPACE = SimpleNamespace(
-    __name__="foreign",
+NAMESPACE = ModuleType("foreign")
+vars(NAMESPACE).update(
     float32=np.dtype("float32"),
     astype=_copy,
     asarray=lambda tensor, copy: _copy(tensor, tensor.dtype),

@@ -43,7 +43,9 @@ class Reference:
 
 def reference(X, *, center=True, standardize=False, ddof=1, weights=None):
     """A float64 SVD of the stored values, centred, weighted and scaled in extended precision."""
-    X = np.asarray(X.toarray() if hasattr(X, "toarray") else X).astype(np.longdouble)
+    X = np.asarray(X.toarray() if hasattr(X, "toarray") else X)
+    last_digit = 2.0**-23 if X.dtype.name in ("float16", "float32") else 2.0**-51
+    X = X.astype(np.longdouble)
     w = np.ones(len(X)) if weights is None else np.asarray(weights, float)
     X, w = X[w > 0], w[w > 0].astype(np.longdouble)
     total = w.sum()
@@ -53,7 +55,9 @@ def reference(X, *, center=True, standardize=False, ddof=1, weights=None):
     Z = centred if center else X
     if standardize:
         deviation = np.sqrt(w @ centred**2 / total)
-        Z = Z / np.where(deviation > 0, deviation, 1)
+        # A column is constant when it varies by no more than its last digit.
+        constant = deviation <= last_digit * np.abs(X[0] + offset)
+        Z = Z / np.where(constant, np.inf if center else 1, deviation)
     Z = (Z * np.sqrt(w)[:, None]).astype(float)
     divisor = total * (1 - ddof / max(total, total**2 / (w @ w)))
     mean = ((X[0] + offset) * center).astype(float)

@@ -25,7 +25,8 @@ class CpuBackend(Backend):
     block_bytes = 1 << 25
     chunk_bytes = 1 << 22
     exact_float32 = True
-    xp, device, name, differentiable = np, "cpu", "cpu", False
+    xp: Any = np
+    device, name, differentiable = "cpu", "cpu", False
 
     def __init__(self, *, threaded: bool = True) -> None:
         #: Workers, once that is settled: by the caller, or by holding the claim on BLAS's threads.

@@ -55,7 +55,7 @@ def layout(block: Host) -> Literal["C", "F"]:
 
 def is_foreign(array: Array) -> bool:
     """Tell whether this is a dense array of an Array API library other than NumPy."""
-    return not isinstance(array, np.ndarray) and is_array_api_obj(array)
+    return not isinstance(array, np.ndarray | np.generic) and is_array_api_obj(array)
 
 
 def is_traced(array: Array) -> bool:
@@ -172,17 +172,22 @@ def to_host(array: Array) -> Any:
     if isinstance(array, np.ndarray):
         return array
     if is_sparse(array):
-        return array if on_host(array) else array.get()
+        return array if on_host(array) else _fetch(array)
     if is_dask_array(array):
         return to_host(array.compute())
     if not is_foreign(array):
         return np.asarray(array)
     if is_cupy_array(array):
-        return array.get()
+        return _fetch(array)
     array = widen_bfloat16(detach(array))
     if is_torch_array(array):
         return array.numpy(force=True)
     return np.asarray(array) if is_jax_array(array) else np.from_dlpack(array, device="cpu")
+
+
+def _fetch(array: Array) -> Any:
+    with at_home(array):  # The copy must follow the work on its own card's stream.
+        return array.get()
 
 
 def download(result: Any) -> Any:
@@ -220,6 +225,8 @@ def _hand_over(array: Array, xp: Any) -> Array:
     DLPack orders only the hand-over. A view, once freed, would go back to the first library's
     pool: out of the second's reach, and maybe under work that the second still has queued.
     """
+    if is_cupy_array(array) and is_instance(array.data.mem, "cupy.cuda", "Memory"):
+        return xp.from_dlpack(array)  # It is in no pool, and cudaFree waits for all queued work.
     copied = xp.asarray(xp.from_dlpack(array), copy=True)
     for side in filter(is_cupy_array, (array, copied)):
         side.device.synchronize()

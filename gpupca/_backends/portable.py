@@ -10,9 +10,10 @@ import numpy as np
 from array_api_compat import array_namespace, device
 
 from .._core.arrays import Array, Host, Precision, is_sparse
+from .._core.moments import diagonal
 from .._core.spectrum import descending_eigh
 from . import interchange
-from .memory import host_memory
+from .memory import NEGLIGIBLE, host_memory
 
 T = TypeVar("T")
 #: Which rows or columns a block holds, and how to read it.
@@ -83,6 +84,8 @@ class Backend:
     workers = 1
     #: Bytes that the running solver needs, which a cache of blocks must leave free.
     reserved = 0.0
+    #: Bytes that are left for blocks and for the workers' own results.
+    spare = np.inf
     #: An unknown library may run float32 products in TF32 or bfloat16 (PyTorch's autocast).
     exact_float32 = False
     #: The worst rounding of a float32 scatter, as a multiple of BLAS's.
@@ -128,6 +131,15 @@ class Backend:
     def free_memory(self) -> int:
         return host_memory()
 
+    def reserve(self, size: float) -> None:
+        """Set aside the bytes that a solver will need."""
+        self.reserved = size
+        self.spare = self.free_memory() - size if size > NEGLIGIBLE / 8 else np.inf
+
+    def keep(self, array: Array) -> Array:
+        """Return the array, or a copy, in memory that may outlive the call."""
+        return array
+
     def product_precision(self, wanted: Precision) -> Precision:
         """Return the precision in which to multiply, for results at least as good as `wanted`."""
         return wanted if self.exact_float32 else "float64"
@@ -146,6 +158,10 @@ class Backend:
 
     def empty(self, shape: tuple[int, ...], dtype: Precision) -> Array:
         return self.xp.empty(shape, dtype=getattr(self.xp, dtype), device=self.device)
+
+    def output(self, shape: tuple[int, ...], dtype: Precision, example: Array) -> Array:
+        """Return an empty array for a result that will go where `example` is."""
+        return self.empty(shape, dtype)
 
     def view(self, array: Array) -> Array:
         """Return a whole input in the form from which blocks are cut, without copying it."""
@@ -239,17 +255,24 @@ class Backend:
 
     def shifted_sums(
         self, block: Array, shift: Array, root_weights: Array | None, dtype: Precision, full: bool
-    ) -> tuple[Array, Array]:
-        """Return the weighted sum and the scatter (or its diagonal) of ``block - shift``."""
-        (length, width), sums, scatter = block.shape, None, None
+    ) -> tuple[Array, Array, Array | None]:
+        """Return the weighted sum and the scatter (or its diagonal) of ``block - shift``.
+
+        The third result is `Moments.peak`, where one huge value could spoil the sums.
+        """
+        (length, width), sums, scatter, peak = block.shape, None, None, None
         for span in self.chunks(length, width, min(8 * width, self.product_rows) if full else 1):
             rows = self.subtract(self.densify(block[span, :]), shift, dtype)
             root = None if root_weights is None else root_weights[span]
             if root is not None:
                 rows = rows * root[:, None]
             sums = self.add(sums, self.sums(rows, root))
-            scatter = self.add(scatter, self.scatter(rows) if full else self.squares(rows))
-        return sums, scatter
+            part = self.scatter(rows) if full else self.squares(rows)
+            if dtype == "float32":
+                rate = diagonal(part) / max(rows.shape[0], RUN)
+                peak = rate if peak is None else self.xp.maximum(peak, rate)
+            scatter = self.add(scatter, part)
+        return sums, scatter, peak
 
     def add(self, total: Array | None, term: Array) -> Array:
         """Add a term to a running float64 total, in place."""

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from .._core.arrays import Array, Host, Precision, is_sparse
-from .._core.moments import Moments, add_outer, diagonal
+from .._core.moments import Moments, diagonal
 from .portable import Backend
 
 #: A float32 sum of squares outside this range has lost digits, or will in a later product.
@@ -35,9 +35,9 @@ def block_moments(
     shift = xp.zeros(width) if stays_sparse else _rough_mean(backend, block, weights, dtype)
     for last in (False, False, True):
         if stays_sparse:
-            sums, scatter = _sparse_sums(backend, block, shift, root)
+            (sums, scatter), peak = _sparse_sums(backend, block, shift, root), None
         else:
-            sums, scatter = backend.shifted_sums(block, shift, root, dtype, full)
+            sums, scatter, peak = backend.shifted_sums(block, shift, root, dtype, full)
         vectors = xp.concat([backend.asarray(shift, "float64"), sums, diagonal(scatter)])
         anchor, total, energy = backend.to_host(vectors).reshape(3, -1)
         if dtype == "float32" and not _within_float32(backend, block, anchor, energy):
@@ -49,10 +49,20 @@ def block_moments(
         if last or not poor.any():
             break
         shift = backend.asarray(anchor + offset * poor, dtype)
-    scatter = scatter if full else energy.copy()
-    add_outer(backend, scatter, offset * weight**0.5, -1)
-    squares = weight if weights is None else float(weights @ weights)
-    return Moments(count, weight, squares, anchor, offset, scatter, energy)
+    root = offset * weight**0.5
+    if full:
+        backend.add_outer(scatter, root, -1)
+    return Moments(
+        count=count,
+        weight=weight,
+        weight_squares=weight if weights is None else float(weights @ weights),
+        anchor=anchor,
+        offset=offset,
+        squares=energy - root * root,
+        scatter=scatter if full else None,
+        energy=energy,
+        peak=0.0 if peak is None else backend.to_host(peak).astype(float),
+    )
 
 
 def _rough_mean(backend: Backend, block: Array, weights: Host | None, dtype: Precision) -> Array:
@@ -94,5 +104,7 @@ def _within_float32(backend: Backend, block: Array, shift: Host, energy: Host) -
     columns = block[:, index] if is_sparse(block) else backend.xp.take(block, index, axis=1)
     # In float64, since a GPU takes float32 values under 1e-38 for 0.
     level = backend.asarray(shift[faint])
-    deviations = backend.subtract(backend.densify(columns), level, "float64")
-    return backend.total(backend.xp.abs(deviations)) == 0
+    return not any(
+        backend.total(abs(backend.subtract(backend.densify(columns[span, :]), level, "float64")))
+        for span in backend.chunks(*columns.shape)
+    )

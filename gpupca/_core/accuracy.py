@@ -1,6 +1,6 @@
 """The accuracy promise, and the tests that tell when rounding may have broken it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,6 +9,18 @@ from .arrays import EPS, Array, Device, Host, Precision
 #: Bounds a product's rounding error, in units of eps times the columns' energy. It is empirical:
 #: smaller values miss errors on two-valued columns, larger ones escalate fits that were right.
 PRODUCT_ERROR = 64
+#: The same bound where one huge term absorbs the rest of its run, in every column at once.
+ABSORPTION_ERROR = 256
+#: A column may hold such a term when a chunk has this many times its mean energy for each row.
+SPIKE = 16
+#: Without a second pass, a variance below this share of its columns' is taken for rounding.
+RESOLUTION = 32 * EPS["float64"]
+#: Singular values down to this share of the smallest column's are resolved, to `GRADED_ERROR`.
+GRADED_REACH, GRADED_ERROR = 1e-4, 2e-4
+#: Methods that mix all columns tell a singular value from 0 down to this share of the largest.
+MIXED_RESOLUTION = 5e-13
+#: The noise variance's allowed relative error.
+NOISE_ERROR: dict[Precision, float] = {"float32": 1e-3, "float64": 1e-6}
 
 
 @dataclass(frozen=True)
@@ -19,11 +31,23 @@ class Tolerance:
     singular_floor: float
     axis: float
     axis_floor: float
+    #: Takes the place of `singular_floor` where that would let a small column's components be lost.
+    graded_floor: float = np.inf
+
+    def for_columns(self, squares: Host) -> "Tolerance":
+        """Tighten the floor to suit the smallest of columns with these sums of squares."""
+        smallest = squares.min(where=squares > 0, initial=np.inf)
+        floor = GRADED_REACH * np.sqrt(smallest / (squares.max() or 1))
+        return replace(self, graded_floor=max(float(floor), 2 * MIXED_RESOLUTION))
 
     def variance(self, values: Host, top: float) -> Host:
         """Return how far each eigenvalue may move before its square root is out of bounds."""
         singular = np.sqrt(np.maximum(values, 0))
-        slack = self.singular * singular + self.singular_floor * np.sqrt(max(top, 0))
+        largest = np.sqrt(max(top, 0))
+        floor: Host | float = self.singular_floor * largest
+        if self.graded_floor < self.singular_floor:
+            floor = np.clip(GRADED_ERROR * singular, self.graded_floor * largest, floor)
+        slack = self.singular * singular + floor
         allowed: Host = slack * np.maximum(slack, 2 * singular - slack)
         return allowed
 
@@ -43,16 +67,40 @@ PROMISE: dict[Precision, Tolerance] = {
 }
 
 
-def rounding_error(
-    device: Device, values: Host, vectors: Array, energy: Array, product: Precision
-) -> Host:
-    """Estimate each eigenvalue's error: from the products, then from the float64 eigensolver.
+def rounding_error(device: Device, vectors: Array, energy: Array, product: Precision) -> Host:
+    """Estimate each eigenvalue's error from the products.
 
-    `energy` is each column's sum of squares as it entered the products.
+    `energy` is each column's sum of squares as it entered them.
     """
-    exposure = device.to_host((vectors * vectors) @ energy)
-    error: Host = PRODUCT_ERROR * EPS[product] * exposure + 4 * EPS["float64"] * values[:1]
+    error: Host = PRODUCT_ERROR * EPS[product] * device.to_host((vectors * vectors) @ energy)
     return error
+
+
+def absorption_error(device: Device, vectors: Array, spiky: Host | None) -> Host | float:
+    """Estimate what float32 sums lose after a huge term. `spiky` is the energy that has one."""
+    if spiky is None:
+        return 0.0
+    reach = device.to_host(device.xp.abs(vectors) @ device.asarray(np.sqrt(spiky)))
+    error: Host = ABSORPTION_ERROR * EPS["float32"] * reach**2
+    return error
+
+
+def eigh_error(values: Host) -> float:
+    """Estimate the float64 eigensolver's error, which is the same for every eigenvalue."""
+    return 4 * EPS["float64"] * float(values[0])
+
+
+def resolved(values: Host, error: Host | float) -> Host:
+    """Return the values, with 0 for the leading ones that `error` could account for."""
+    count = np.size(error) if isinstance(error, np.ndarray) else len(values)
+    return np.concatenate([np.where(values[:count] > error / 2, values[:count], 0), values[count:]])
+
+
+def remainder_is_sure(
+    left: float, total: float, iteration: float, product: Precision, promise: Precision
+) -> bool:
+    """Tell whether `left` is accurate, if taken from `total` after an iteration with this error."""
+    return 8 * EPS[product] * total + iteration <= NOISE_ERROR[promise] * left
 
 
 def multiplicity(device: Device, scatter: Array, energy: Array) -> Array:
@@ -64,14 +112,3 @@ def multiplicity(device: Device, scatter: Array, energy: Array) -> Array:
     for _ in range(3):
         likeness *= likeness
     return xp.maximum(xp.sum(likeness, axis=1), xp.ones_like(energy))
-
-
-def is_null(xp: Array, variances: Array, axes: Array, mean: Array, stored: Precision) -> Array:
-    """Mark components that hold only rounding: the solver's, or that of the stored values.
-
-    `mean` is in the units of the axes. Leading dimensions are a stack of models.
-    """
-    deviations = xp.sqrt(variances)
-    solver = PROMISE[stored].singular_floor * xp.max(deviations, axis=-1, keepdims=True)
-    storage = xp.linalg.vector_norm(axes * (EPS[stored] * mean)[..., None, :], axis=-1)
-    return deviations <= xp.maximum(solver, storage)

@@ -13,6 +13,8 @@ from .spectrum import WELL_CONDITIONED, Spectrum, orthonormalize, orthonormalize
 STALL = 16
 #: An iteration that sets no new record in this many products has stalled for another reason.
 PATIENCE = 500
+#: A start with a direction whose residual is this share of its value is drawn again.
+LUCKY_START = 0.03
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,10 @@ def leading_pairs(
         whole = product(device.asarray(np.eye(order)))
         return Spectrum(*device.eigh((whole + whole.T) / 2, count))
 
-    block = orthonormalize(device, device.asarray(rng.standard_normal((width, order))))
+    def draw() -> Array:
+        return orthonormalize(device, device.asarray(rng.standard_normal((width, order))))
+
+    block, redrawn = draw(), False
     basis = xp.empty((capacity, order), dtype=xp.float64, device=block.device)
     projected = np.zeros((capacity, capacity))  # The lower triangle of basis @ A @ basis.T.
     forecast = _Forecast(schedule, first=2 * count // width + 1)
@@ -76,6 +81,10 @@ def leading_pairs(
         gram = device.to_host(remainder @ remainder.T)
         for span, overlap in sweeps:
             projected[new, span] += device.to_host(overlap)
+        if step == 1 and not redrawn and _is_lucky(projected[new, new], gram):
+            block, redrawn, step, used = draw(), True, 0, 0
+            projected[:] = 0
+            continue
         coupled = new.start
         block = _next_block(device, remainder, gram, basis[:used, :], projected.max(), rng)
 
@@ -111,6 +120,18 @@ def leading_pairs(
             projected[:] = 0
             projected[:keep, :keep] = np.diag(values[:keep])
             used, coupled = keep, 0
+
+
+def _is_lucky(projected: Host, gram: Host) -> bool:
+    """Tell whether the start nearly holds an eigenvector, given its first product's parts.
+
+    That pair would converge at once, and pass for the largest before a larger one had shown. By
+    chance it happens only where the spectrum is flat, and then a second start does no harm.
+    """
+    values, vectors = np.linalg.eigh(projected)
+    residuals = np.sqrt(np.abs(((gram @ vectors) * vectors).sum(axis=0)))
+    visible = values >= 1e-6 * values[-1]
+    return bool(values[-1] <= EPS["float64"] or (residuals < LUCKY_START * values)[visible].any())
 
 
 def _next_block(

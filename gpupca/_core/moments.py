@@ -1,17 +1,17 @@
 """Weight, mean and scatter of a set of rows, and the one merge that joins two such sets."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from array_api_compat import array_namespace
 
-from .arrays import EPS, Array, Device, Host
+from .arrays import Array, Device, Host
 
 
 @dataclass(frozen=True)
 class Moments:
-    """Sufficient statistics for PCA, in float64. Only a whole scatter may be off the host."""
+    """Sufficient statistics for PCA, in float64. Only the scatter may be off the host."""
 
     #: Rows of positive weight.
     count: int
@@ -21,20 +21,19 @@ class Moments:
     #: the differences between blocks need.
     anchor: Host
     offset: Host
-    #: The sum of ``w * outer(x - mean, x - mean)``, or only its diagonal.
-    scatter: Array
+    #: Each column's sum of squared deviations from its mean.
+    squares: Host
+    #: The sum of ``w * outer(x - mean, x - mean)``, if more than its diagonal was computed.
+    scatter: Array | None
     #: Each column's sum of squares as it entered the products. It sizes their rounding error.
     energy: Host
+    #: After float32 products, each column's greatest energy for each row in any chunk.
+    peak: Host | float = 0.0
 
     @property
     def mean(self) -> Host:
         mean: Host = self.anchor + self.offset
         return mean
-
-    @property
-    def squares(self) -> Array:
-        """Each column's sum of squared deviations from its mean."""
-        return diagonal(self.scatter)
 
     @property
     def effective_count(self) -> float:
@@ -55,15 +54,18 @@ class Moments:
         weight = self.weight + other.weight
         step = (light.anchor - heavy.anchor) + (light.offset - heavy.offset)
         root = step * (heavy.weight * (light.weight / weight)) ** 0.5
-        add_outer(device, self.scatter, root, +1, other.scatter)
+        if self.scatter is not None:
+            device.add_outer(self.scatter, root, +1, other.scatter)
         return type(self)(
             count=self.count + other.count,
             weight=weight,
             weight_squares=self.weight_squares + other.weight_squares,
             anchor=heavy.anchor,
             offset=heavy.offset + step * (light.weight / weight),
+            squares=self.squares + root * root + other.squares,
             scatter=self.scatter,
             energy=self.energy + other.energy,
+            peak=np.maximum(self.peak, other.peak),
         )
 
 
@@ -73,20 +75,3 @@ def diagonal(scatter: Array) -> Array:
         return scatter
     xp = np if isinstance(scatter, np.ndarray) else array_namespace(scatter)
     return xp.linalg.diagonal(scatter)
-
-
-def add_outer(device: Device, scatter: Array, root: Host, sign: int, term: Any = None) -> None:
-    """Add ``sign * outer(root, root)``, and any `term`, to a scatter or its diagonal in place."""
-    if scatter.ndim == 2:
-        device.add_outer(scatter, root, sign, term)
-        return
-    scatter += sign * root * root
-    if term is not None:
-        scatter += term
-
-
-def standard_scale(xp: Array, variance: Array, mean: Array) -> Array:
-    """Return each column's standard deviation, or 1 where it is constant to the last digits."""
-    deviation = xp.sqrt(xp.abs(variance))
-    constant = deviation <= 2 * EPS["float64"] * xp.abs(mean)
-    return xp.where(constant, xp.ones_like(deviation), deviation)

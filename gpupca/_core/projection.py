@@ -1,25 +1,29 @@
 """A fitted model as functions of rows: scores, reconstructions, residuals and likelihoods."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
-from .accuracy import is_null
-from .arrays import Array, Device, Host, Precision
+from . import rank
+from .arrays import EPS, Array, Device, Host, Precision
 from .tiles import SMALL_MEAN, Centring, Tile
 
 #: Maps a chunk of rows to its results.
 RowFunction: TypeAlias = Callable[[Array], Array]
 #: Deviations below this leave float32 too little room before its subnormal values.
 TINY = 1e-28
+#: With noise below this share of the largest variance, float32 would round residuals away.
+FAINT_NOISE = 1e-6
+#: Axes this close to orthonormal are so but for their rounding.
+ORTHONORMAL = 1e-4
 
 
-def whitening(xp: Array, variances: Array, axes: Array, mean: Array, stored: Precision) -> Array:
+def whitening(xp: Array, axes: Array, variances: Array, rounding: Array) -> Array:
     """Return the factor that gives each score unit variance, and 0 for a null component."""
-    null = is_null(xp, variances, axes, mean, stored)
-    return 1 / xp.sqrt(xp.where(null, xp.inf, variances))
+    return 1 / xp.sqrt(xp.where(rank.is_null(axes, variances, rounding), xp.inf, variances))
 
 
 def unscaled_axes(xp: Array, axes: Array, variances: Array | None, scale: Array | None) -> Array:
@@ -36,17 +40,18 @@ class Projection:
     mean: Host
     scale: Host | None
     axes: Host
-    variances: Host
+    #: None for a model that was put together without them, and does not need them for this call.
+    variances: Host | None
     noise: float
     whiten: bool
+    rows: float
 
     def scores(self, device: Device, dtype: Precision, size: int) -> RowFunction:
         """Prepare `transform` for about `size` stored values."""
         matrix, dtype = self.axes, self._precision(dtype)
         if self.whiten and len(matrix):
-            stored: Precision = "float32" if matrix.dtype == np.float32 else "float64"
-            variances = self.variances.astype(float)
-            matrix = matrix * whitening(np, variances, matrix, self._mean(), stored)[:, None]
+            axes, variances = matrix.astype(float, copy=False), self._variances()
+            matrix = axes * whitening(np, axes, variances, self._rounding(axes))[:, None]
         if self.scale is not None:
             matrix = matrix / self.scale
         # Seeing whether the mean is small costs as much as shifting a small input.
@@ -70,7 +75,9 @@ class Projection:
 
     def squared_errors(self, device: Device, dtype: Precision, size: int) -> RowFunction:
         """Prepare `reconstruction_error`."""
-        return self._distances(device, dtype, unit=1.0, score_weights=None)
+        count, width = self.axes.shape
+        smallest = self.noise if count < width else np.inf
+        return self._distances(device, dtype, 1.0, None, smallest)
 
     def log_likelihoods(self, device: Device, dtype: Precision, size: int) -> RowFunction:
         """Prepare `score_samples`: the log density of probabilistic PCA."""
@@ -80,18 +87,44 @@ class Projection:
         unit = self.noise if count < width else variances.min()
         log_determinant = np.log(variances).sum() + (width - count) * np.log(unit)
         constant = float(log_determinant + width * np.log(2 * np.pi))
-        distances = self._distances(device, dtype, unit**0.5, unit / variances)
+        distances = self._distances(device, dtype, unit**0.5, unit / variances, unit)
         return lambda rows: -0.5 * (distances(rows) + constant)
 
     def covariance(self) -> Host:
         """Return the covariance of probabilistic PCA."""
-        return self._matrix(np.maximum(self.variances, self.noise), self.noise)
+        return self._matrix(np.maximum(self._variances(), self.noise), self.noise)
 
     def precision(self) -> Host:
         """Return the inverse of `covariance`, which has the same axes."""
         count, width = self.axes.shape
         variances = self._invertible_variances()
         return self._matrix(1 / variances, 1 / self.noise if count < width else 0.0)
+
+    def diagonalized(self) -> "Projection":
+        """Return the same covariance on orthonormal axes, which edited ones may not be."""
+        if self.is_orthonormal():
+            return self
+        signal = np.sqrt(np.maximum(self._variances() - self.noise, 0))
+        _, singular, axes = np.linalg.svd(signal[:, None] * self.axes, full_matrices=False)
+        return replace(self, axes=axes, variances=singular**2 + self.noise)
+
+    def is_orthonormal(self) -> bool:
+        """Tell whether the axes are orthonormal, from what they do to one arbitrary vector."""
+        probe = np.cos(np.arange(len(self.axes)) ** 2.0).astype(self.axes.dtype)
+        return bool(np.abs(self.axes @ (probe @ self.axes) - probe).max(initial=0) < ORTHONORMAL)
+
+    def _variances(self) -> Host:
+        assert self.variances is not None
+        return self.variances.astype(float)
+
+    def _stored(self) -> Precision:
+        return "float32" if self.axes.dtype == np.float32 else "float64"
+
+    def _rounding(self, axes: Host) -> Host:
+        rounding: Host = rank.model_rounding(
+            np, axes, self._variances(), self.noise, self._mean(), self.rows, self._stored()
+        )
+        return rounding
 
     def _precision(self, wanted: Precision) -> Precision:
         """Return float64 for data near the bottom of float32's range, which a GPU takes for 0."""
@@ -100,22 +133,28 @@ class Projection:
         if self.scale is not None:
             return "float64" if self.scale.min() < TINY else wanted
         # Variances that float32 holds are those of data far above that.
-        if self.variances.dtype == np.float32 or not len(self.variances):
+        if self.variances is None or self.variances.dtype == np.float32:
             return wanted
-        return "float64" if self.variances[0] < TINY**2 else wanted
+        smallest = self.variances.min(where=self.variances > 0, initial=np.inf)
+        return "float64" if smallest < TINY**2 else wanted
 
     def _mean(self) -> Host:
         return self.mean if self.scale is None else self.mean / self.scale
 
     def _mean_is_large(self) -> bool:
         """Tell whether the mean must be subtracted before the product."""
-        limit = SMALL_MEAN * np.sqrt(self.variances.astype(float))
+        if self.variances is None:
+            return True
+        limit = SMALL_MEAN * np.sqrt(self._variances())
         return bool((np.linalg.norm(self.axes * self._mean(), axis=1) > limit).any())
 
     def _invertible_variances(self) -> Host:
-        variances: Host = np.maximum(self.variances.astype(float), self.noise)
-        count, width = self.axes.shape
-        if not variances.all() or (count < width and self.noise == 0):
+        variances: Host = np.maximum(self._variances(), self.noise)
+        axes, (count, width) = self.axes.astype(float, copy=False), self.axes.shape
+        rounding, left = self._rounding(axes), self.noise * (width - count)
+        if rank.is_null(axes, variances, rounding).any() or (
+            count < width and rank.is_null_residual(np, axes, left, rounding, EPS[self._stored()])
+        ):
             raise np.linalg.LinAlgError(
                 "The model's covariance is singular, so it has no precision or likelihood: its "
                 f"{count} components leave no variance in some of the {width} directions. "
@@ -123,27 +162,49 @@ class Projection:
             )
         return variances
 
+    def _is_faint(self, variance: float) -> bool:
+        """Tell whether the rounding of float32 axes would show beside this variance."""
+        return self.variances is not None and variance < FAINT_NOISE * self._variances().max(
+            initial=0
+        )
+
+    def _exact_axes(self) -> Host:
+        """Return the axes in float64, orthonormal again if only rounding kept them from it."""
+        axes = self.axes.astype(float, copy=False)
+        if self.axes.dtype == np.float32 and self.is_orthonormal():
+            # In order, so that a small component takes nothing from a large one.
+            factor = np.linalg.cholesky(axes @ axes.T)
+            axes = solve_triangular(factor, axes, lower=True, check_finite=False)
+        return axes
+
     def _matrix(self, along_axes: Host, elsewhere: float) -> Host:
-        axes = self.axes.astype(self.variances.dtype, copy=False)
+        assert self.variances is not None
+        dtype = np.result_type(self.variances, np.float32)
+        faint = self._is_faint(self.noise or self._variances().min(initial=np.inf))
+        axes = self._exact_axes() if faint else self.axes.astype(dtype, copy=False)
         matrix: Host = (axes.T * (along_axes - elsewhere).astype(axes.dtype)) @ axes
         matrix.flat[:: len(matrix) + 1] += elsewhere
-        return matrix
+        return matrix.astype(dtype, copy=False)
 
     def _distances(
-        self, device: Device, dtype: Precision, unit: float, score_weights: Host | None
+        self, device: Device, dtype: Precision, unit: float, weights: Host | None, smallest: float
     ) -> RowFunction:
-        """Prepare each row's squared residual plus its weighted squared scores, in `unit`."""
-        (count, width), dtype = self.axes.shape, self._precision(dtype)
+        """Prepare each row's squared residual plus its weighted squared scores, in `unit`.
+
+        `smallest` is the least variance that they must resolve.
+        """
+        (count, width), faint = self.axes.shape, self._is_faint(smallest)
+        dtype = "float64" if faint else self._precision(dtype)
         scale = unit * (np.ones(width) if self.scale is None else self.scale)
         centring = Centring.split(self.mean, None, scale, dtype).on(device)
-        axes = device.asarray(self.axes, dtype)
-        weights = None if score_weights is None else device.asarray(score_weights, dtype)
+        axes = device.asarray(self._exact_axes() if faint else self.axes, dtype)
+        factors = None if weights is None else device.asarray(weights, dtype)
 
         def distances(rows: Array) -> Array:
             rows = Tile(device, device.densify(rows), centring, dtype).dense()
             scores = rows @ axes.T
-            total = 0.0 if weights is None else (scores * scores) @ weights
-            if weights is None or count < width:
+            total = 0.0 if factors is None else (scores * scores) @ factors
+            if factors is None or count < width:
                 # |row|² - |scores|² would cancel where the model fits well.
                 residuals = scores @ axes
                 residuals -= rows

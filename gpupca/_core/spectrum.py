@@ -1,18 +1,20 @@
 """The result of a solver, and the conventions that make axes unique."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 import numpy as np
+from array_api_compat import array_namespace
+from array_api_compat import device as device_of
 
-from .arrays import EPS, Array, Device, Host
+from .arrays import Array, Device, Host
 
 #: An entry this close to an axis's largest may decide its sign, so that rounding cannot.
 SIGN_MARGIN = 1e-3
 #: Cholesky QR loses the square of the condition number. Up to this, one round is enough.
 WELL_CONDITIONED = 30.0
-#: With no second pass to tell, a variance below this share of the largest is taken for rounding.
-RESOLUTION = 32 * EPS["float64"]
+#: Sets the package's random streams apart from those of any seed that a user draws data from.
+STREAM = 0x6770757063615F6B
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,22 @@ class Spectrum:
     axes: Array
     #: How far an iteration may have left each value from the true one.
     error: Host | float = 0.0
+    #: Whether the values are all there, and all resolved.
+    complete: bool = False
+    #: The sum of squares that the kept axes leave, if it was measured.
+    remainder: float | None = None
+
+    def sorted(self) -> "Spectrum":
+        """Put the pairs back in descending order, after values were zeroed or solved again."""
+        count = self.axes.shape[0]
+        order = np.argsort(-self.values[:count], kind="stable")
+        if (order == np.arange(count)).all():
+            return self
+        xp = array_namespace(self.axes)
+        axes = xp.take(self.axes, xp.asarray(order, device=device_of(self.axes)), axis=0)
+        values = np.concatenate([self.values[order], self.values[count:]])
+        error = self.error[order] if isinstance(self.error, np.ndarray) else self.error
+        return replace(self, values=values, axes=axes, error=error)
 
     def errors(self, count: int) -> Host | float:
         """Return `error` for the leading values."""
@@ -38,6 +56,11 @@ class Shortfall(Enum):
     PRECISION = auto()
     #: Its iteration would take longer than a direct solver.
     PACE = auto()
+
+
+def private_generator(seed: int = 0) -> np.random.Generator:
+    """Return random numbers that cannot coincide with the data's."""
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(STREAM,)))
 
 
 def descending_eigh(xp: Array, matrix: Array, count: int) -> tuple[Array, Array]:

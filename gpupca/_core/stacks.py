@@ -2,14 +2,16 @@
 
 import numpy as np
 
-from .arrays import Array, Precision
-from .moments import standard_scale
+from . import rank
+from .accuracy import MIXED_RESOLUTION, NOISE_ERROR, PRODUCT_ERROR, PROMISE, RESOLUTION
+from .arrays import EPS, Array, Host, Precision
+from .graded import JACOBI_BELOW, graded_svd, is_graded
 from .projection import unscaled_axes, whitening
-from .spectrum import RESOLUTION, descending_eigh, orient
+from .spectrum import descending_eigh, private_generator
 
 
 def centre_stack(
-    xp: Array, stack: Array, center: bool, standardize: bool
+    xp: Array, stack: Array, center: bool, standardize: bool, stored: Precision
 ) -> tuple[Array, Array, Array]:
     """Return a float64 stack of shape (m, n, p) as standardized rows, with its means and scales."""
     # About the first row, a constant column is exactly 0 and a large mean costs no digits.
@@ -19,10 +21,16 @@ def centre_stack(
     offset = average @ rows
     rows -= offset
     mean = anchor + offset
-    scale = standard_scale(xp, average @ (rows * rows), mean) if standardize else xp.ones_like(mean)
+    scale = divisors = xp.ones_like(mean)
+    if standardize:
+        deviation = xp.sqrt(average @ (rows * rows))
+        constant = rank.is_constant(xp, deviation, mean, stored)
+        # Centring leaves nothing of a constant column.
+        divisors = xp.where(constant, scale * (xp.inf if center else 1), deviation)
+        scale = xp.where(constant, scale, deviation)
     if not center:
         rows, mean = stack, xp.zeros_like(mean)
-    return (rows / scale if standardize else rows), mean[:, 0, :], scale[:, 0, :]
+    return (rows / divisors if standardize else rows), mean[:, 0, :], scale[:, 0, :]
 
 
 def stack_products(rows: Array) -> Array:
@@ -36,10 +44,51 @@ def stack_spectra(xp: Array, rows: Array, products: Array, count: int) -> tuple[
     resolved = values > RESOLUTION * values[:, :1]
     if rows.shape[1] < rows.shape[2]:
         # Past a matrix's rank, any directions orthogonal to the others will do.
-        spare = np.random.default_rng(0).standard_normal((count, rows.shape[2]))
+        spare = private_generator().standard_normal((count, rows.shape[2]))
         spare = xp.asarray(spare, device=rows.device)
         axes = _gram_schmidt(xp, xp.where(resolved[:, :count, None], axes @ rows, spare))
-    return xp.where(resolved, values, xp.zeros_like(values)), orient(xp, axes)
+    return xp.where(resolved, values, xp.zeros_like(values)), axes
+
+
+def stack_doubts(values: Host, count: int, most: int, stored: Precision) -> Host:
+    """List the matrices in which squaring may have cost a kept variance, or the noise, its digits.
+
+    `most` is the greatest rank that they can have.
+    """
+    error = PRODUCT_ERROR * EPS["float64"] * values[:, 0]
+    doubted = error > 2 * PROMISE[stored].singular * values[:, min(count, most) - 1]
+    if count < most:
+        doubted |= error > NOISE_ERROR[stored] * values[:, count:].sum(axis=1)
+    return np.flatnonzero(doubted)
+
+
+def stack_svd(rows: Host, count: int, most: int) -> tuple[Host, Host]:
+    """Do as `stack_spectra` without squaring, which is a few times slower."""
+    tall = rows.shape[1] >= rows.shape[2]
+    rows = np.asarray(np.linalg.qr(rows, mode="r")) if tall else rows
+    _, singular, axes = np.linalg.svd(rows, full_matrices=False)
+    values = np.where(singular > MIXED_RESOLUTION * singular[:, :1], singular**2, 0)
+    for index in np.flatnonzero(tall & (singular[:, most - 1] < JACOBI_BELOW * singular[:, 0])):
+        if is_graded((rows[index] ** 2).sum(axis=0)):
+            found = graded_svd(rows[index], most)
+            values[index], axes[index] = found.values, found.axes
+    values[:, most:] = 0
+    return values, axes[:, :count]
+
+
+def stack_rounding(
+    xp: Array,
+    mean: Array,
+    scale: Array | None,
+    axes: Array,
+    variances: Array,
+    noise: Array,
+    length: int,
+    stored: Precision,
+) -> Array:
+    """Return the variance that rounding may account for in each column of each matrix."""
+    mean = mean if scale is None else mean / scale
+    return rank.model_rounding(xp, axes, variances, noise[..., None], mean, length, stored)
 
 
 def stack_scores(
@@ -49,15 +98,17 @@ def stack_scores(
     scale: Array | None,
     axes: Array,
     variances: Array,
+    noise: Array,
     *,
     whiten: bool,
+    length: int,
     stored: Precision,
 ) -> Array:
     """Project each matrix's rows on its own axes."""
     matrix = axes if scale is None else axes / scale[..., None, :]
     if whiten:
-        factors = whitening(xp, variances, axes, mean if scale is None else mean / scale, stored)
-        matrix = matrix * factors[..., None]
+        rounding = stack_rounding(xp, mean, scale, axes, variances, noise, length, stored)
+        matrix = matrix * whitening(xp, axes, variances, rounding)[..., None]
     return (rows - mean[..., None, :]) @ matrix.mT
 
 
@@ -68,6 +119,7 @@ def stack_rows(
     scale: Array | None,
     axes: Array,
     variances: Array,
+    noise: Array,
     *,
     whiten: bool,
 ) -> Array:

@@ -12,6 +12,7 @@ from sklearn.utils._param_validation import Interval, validate_params
 
 from .._backends import interchange
 from .._backends.choice import choose_backend
+from .._backends.eager import uncompiled
 from .._core import stacks
 from .._core.arrays import Array, Precision
 from .._solvers.problem import Request
@@ -24,6 +25,8 @@ from .model import Model
 @dataclass(frozen=True, eq=False)
 class BatchedPCA:
     """The result of `batched_pca`: `PCA`'s attributes with leading axes, in the input's library."""
+
+    __module__ = "gpupca"
 
     components_: Array = field(repr=False)
     explained_variance_: Array = field(repr=False)
@@ -45,12 +48,16 @@ class BatchedPCA:
         with interchange.at_home(self.components_):
             return self.components_.mT * self.explained_variance_[..., None, :] ** 0.5
 
+    @uncompiled
     def transform(self, X: Any) -> Array:
         """Project rows of shape (..., m, n_features), each matrix on its own components."""
         stored = interchange.precision_of(self.components_)
-        project = partial(stacks.stack_scores, whiten=self.whiten, stored=stored)
+        project = partial(
+            stacks.stack_scores, whiten=self.whiten, length=self.n_samples_, stored=stored
+        )
         return self._apply(project, X, self.n_features_in_)
 
+    @uncompiled
     def inverse_transform(self, X: Any) -> Array:
         """Map scores of shape (..., m, n_components) back to rows in the original units."""
         return self._apply(partial(stacks.stack_rows, whiten=self.whiten), X, self.n_components_)
@@ -74,7 +81,13 @@ class BatchedPCA:
             )
 
         def evaluate() -> Array:
-            model = (self.mean_, self.scale_, self.components_, self.explained_variance_)
+            model = (
+                self.mean_,
+                self.scale_,
+                self.components_,
+                self.explained_variance_,
+                self.noise_variance_,
+            )
             result = formula(backend.xp, *map(beside, (array, *model)))
             result = backend.asarray(result, interchange.precision_of(given))
             # NaN survives a product.

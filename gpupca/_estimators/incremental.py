@@ -1,82 +1,43 @@
 """PCA that keeps its moments, so that it can take more rows or join another fit."""
 
-from dataclasses import dataclass, fields, replace
-from functools import cached_property
+import os
+import threading
+from contextlib import suppress
+from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
-from array_api_compat import is_cupy_array
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import metadata_routing
 from sklearn.utils._param_validation import Interval
 
-from .._backends.choice import choose_backend
-from .._backends.cpu import CpuBackend
-from .._backends.interchange import download, to_host
-from .._backends.portable import Backend
-from .._core.arrays import Precision
-from .._core.moments import Moments
-from .._solvers.covariance import from_moments
-from .._solvers.fit import Fit, finish, plan_for
-from .._solvers.passes import read_moments
-from .._solvers.problem import Problem, Request
-from .._sources import checks
+from .._solvers import stream
+from .._solvers.fit import describe_job, solve
+from .._solvers.problem import Request, no_weight
+from .._solvers.stream import Seen
+from .._sources import checks, open_source
 from .._sources.progress import Progress
 from .._sources.source import Source
+from .formats import RESULTS
 from .model import Model
 
-_SOLVED = {attribute.name for attribute in fields(Fit)} - {"device_"}
+#: The parameters on which the results depend.
+_SETTINGS = ("n_components", "center", "standardize", "ddof")
 
-
-@dataclass(frozen=True)
-class Seen:
-    """The rows seen so far. It caches the solve, so that reading a result changes no attribute."""
-
-    moments: Moments
-    request: Request
-    dtype: Precision
-    #: Where to solve, if it is still usable.
-    device: str = "cpu"
-
-    def joined(self, earlier: "Seen", backend: Backend) -> "Seen":
-        """Add earlier rows to these, whose scatter is on the back end and is overwritten."""
-        moments = replace(earlier.moments, scatter=backend.load(earlier.moments.scatter))
-        dtype: Precision = self.dtype if self.dtype == earlier.dtype else "float64"
-        return replace(self, moments=self.moments.absorb(moments, backend), dtype=dtype)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Pickle on the host, so that the model opens without a GPU."""
-        state = {name: value for name, value in vars(self).items() if name != "problem"}
-        return state | {"moments": download(self.moments)}
-
-    @cached_property
-    def problem(self) -> Problem:
-        moments, request = self.moments, self.request
-        # Axes are defined past the rank, so a count need not wait for that many rows.
-        waiting = request if request.count is None else replace(request, n_components=None)
-        try:
-            waiting.check_shape(moments.count, len(moments.anchor))
-            with np.errstate(all="ignore"):
-                return Problem(request, moments, self.dtype)
-        except ValueError as error:
-            raise NotFittedError(f"The batches so far cannot be solved. {error}") from None
-
-    @cached_property
-    def fit(self) -> Fit:
-        backend = choose_backend(self.device, np.empty(0), warn=False)
-        with backend.active():
-            return finish(
-                backend, self.problem, from_moments(backend, self.problem), "covariance_eigh"
-            )
+#: Each model takes one batch at a time. The locks live here, since none can be copied or pickled.
+_locks: WeakKeyDictionary[Model, Any] = WeakKeyDictionary()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_locks.clear)
 
 
 class IncrementalPCA(Model):
     """Exact PCA of rows that arrive in batches, or that were fitted in separate places.
 
     A drop-in for `sklearn.decomposition.IncrementalPCA`. It keeps the mean and the p x p scatter
-    in float64, so batches of any size and order give the same answer. The eigensolve waits until a
-    result is read.
+    in float64, or the rows themselves while they are smaller, so batches of any size and order give
+    the same answer. The eigensolve waits until a result is read.
 
     Parameters
     ----------
@@ -93,11 +54,15 @@ class IncrementalPCA(Model):
     (array([[0.6, 0.8]]), 3)
     """
 
-    __metadata_request__partial_fit: ClassVar = {"check_input": metadata_routing.UNUSED}
+    __module__ = "gpupca"
+    __metadata_request__partial_fit: ClassVar = {
+        "check_input": metadata_routing.UNUSED,
+        "sample_weight": False,
+    }
     _parameter_constraints: ClassVar[dict[str, Any]] = Model._parameter_constraints | {
         "batch_size": [Interval(Integral, 1, None, closed="left"), None],
     }
-    _seen: Seen
+    _stored_name = "IncrementalPCA"
 
     def __init__(
         self,
@@ -123,19 +88,33 @@ class IncrementalPCA(Model):
         self.copy = copy
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Forget earlier rows, and take those of `X`."""
+        """Forget earlier rows, and take those of `X`.
+
+        If neither the rows nor their scatter fit in memory, X is solved as `PCA` would, and the
+        model can take no more rows.
+        """
         request, source = self._request(), self._open_to_fit(X, sample_weight)
         request.check_shape(source.rows or np.inf, source.columns)
-        seen = self._read(source, request, None, warn=True)
-        request.check_shape(seen.moments.count, source.columns)
-        _ = seen.problem  # No later batch will mend what this refuses.
-        self._keep(seen, source.names)
+        with self._lock(), Progress(self.progress) as source.progress:
+            try:
+                seen = stream.take(None, source, request, self._backend_to_fit)
+            except MemoryError:
+                if not source.rereadable:
+                    raise
+            else:
+                if seen is None:
+                    raise no_weight()
+                request.check_shape(seen.moments.count, source.columns)
+                seen.problem(request)  # No later batch will mend what this refuses.
+                self._keep(seen, self._features(source))
+                return self
+            self._fit_without_keeping(source, request)
         return self
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Return ``fit(X).transform(X)``."""
         self._refuse_one_shot(X)
-        with self._restored_on_failure():
+        with self._lock(), self._restored_on_failure():
             return self.fit(X, sample_weight=sample_weight).transform(X)
 
     def partial_fit(
@@ -145,16 +124,19 @@ class IncrementalPCA(Model):
 
         Input is checked whatever `check_input` says, since that costs nothing.
         """
-        request, source = self._request(), self._open_to_fit(X, sample_weight)
-        first = not self.__sklearn_is_fitted__()
-        if not first:
-            self._check_features(source)
-        request.check_shape(np.inf, source.columns)
-        if source.weights is not None and not source.weights.any():
-            return self
-        earlier = None if first else self._seen
-        seen = self._read(source, request, earlier, warn=first or self.device_ != "cpu")
-        self._keep(seen, source.names if first else vars(self).get("feature_names_in_"))
+        request, source = self._request(), self._weighed(open_source(X), sample_weight)
+        checks.check_not_empty(None, source.columns)
+        with self._lock(), Progress(self.progress) as source.progress:
+            earlier, state = self._resumed(), self._state()
+            if earlier is not None:
+                self._check_features(state, source)
+            request.check_shape(np.inf, source.columns)
+            if source.rows == 0 or (source.weights is not None and not source.weights.any()):
+                return self
+            warn = earlier is None or state["device_"] != "cpu"
+            seen = stream.take(earlier, source, request, partial(self._backend_to_fit, warn=warn))
+            if seen is not None:
+                self._keep(seen, self._features(source) if earlier is None else {})
         return self
 
     def merge(self, other: "IncrementalPCA") -> Self:
@@ -171,72 +153,125 @@ class IncrementalPCA(Model):
             raise TypeError(
                 f"Only an IncrementalPCA keeps what merge needs, not a {type(other).__name__}."
             )
-        request = self._request()
-        if not other.__sklearn_is_fitted__():
+        request, theirs, added = self._request(), other._state(), other._resumed()
+        if added is None:
             return self
-        names = getattr(other, "feature_names_in_", None)
-        if self.__sklearn_is_fitted__():
-            own = getattr(self, "feature_names_in_", names)
-            if other.n_features_in_ != self.n_features_in_ or not (
-                names is None or (own == names).all()
-            ):
-                raise ValueError(
-                    f"The models have different features ({self.n_features_in_} here and "
-                    f"{other.n_features_in_} there). Give both the same columns, in order."
-                )
-        request.check_shape(np.inf, other.n_features_in_)
-        seen, host = (
-            Seen(other._seen.moments, request, other._seen.dtype, other.device_),
-            CpuBackend(),
-        )
-        if self.__sklearn_is_fitted__():
-            own = replace(seen.moments, scatter=np.array(host.load(seen.moments.scatter)))
-            with host.active():
-                seen = replace(seen, moments=own).joined(self._seen, host)
-            names = vars(self).get("feature_names_in_")
-        self._keep(seen, names)
+        features = {key: theirs.get(key) for key in ("feature_names_in_", "_labels")}
+        with self._lock():
+            earlier = self._resumed()
+            if earlier is not None:
+                _check_same_features(self._state(), theirs)
+            request.check_shape(np.inf, theirs["n_features_in_"])
+            seen = stream.join(earlier, added, request, partial(self._backend_to_fit, warn=False))
+            self._keep(seen, features if earlier is None else {})
         return self
 
+    # The lazy solve
+
     def __sklearn_is_fitted__(self) -> bool:
-        return "_seen" in vars(self)
+        return "_seen" in self._state() or "components_" in self._state()
 
     def __getattr__(self, name: str) -> Any:
-        if "_seen" in vars(self) and name in _SOLVED:
-            if name in ("mean_", "scale_") and self._seen.moments.count < 2:
-                return {"mean_": self._seen.moments.mean * self._seen.request.center}.get(name)
-            if name in ("mean_", "scale_"):  # These need no eigensolve.
-                return getattr(self._seen.problem, name[:-1])
-            return getattr(self._seen.fit, name)
-        return object.__getattribute__(self, name)
+        state = self._state()
+        if "_seen" not in state or name not in RESULTS:
+            return object.__getattribute__(self, name)
+        if name not in ("mean_", "scale_"):
+            return self._results()[name]
+        # These need no eigensolve.
+        seen = state["_seen"]
+        if seen.moments.count < 2:
+            return seen.moments.mean * self.center if name == "mean_" else None
+        return state.setdefault(name, getattr(self._problem(seen), name[:-1]))
 
-    def __dir__(self) -> list[str]:
-        return [*super().__dir__(), *(_SOLVED - vars(self).keys() if "_seen" in vars(self) else ())]
+    def __setattr__(self, name: str, value: Any) -> None:
+        state = self._state()
+        if name in _SETTINGS and "_seen" in state and not _same(state.get(name), value):
+            with self._lock():
+                self._replace({name: value} | dict.fromkeys(self._result_names(), self._DROP))
+        else:
+            super().__setattr__(name, value)
 
-    def _read(self, source: Source, request: Request, earlier: Seen | None, *, warn: bool) -> Seen:
-        job = self._one_pass_job(source, request, source.assumed_rows())
-        backend = self._backend_to_fit(source, job, warn=warn)
-        device = backend.name if backend.name.startswith("cuda") else "cpu"
-        with backend.active(), Progress(self.progress) as source.progress:
-            plan_for(job, backend)  # Refuses a matrix that cannot fit, before it is allocated.
-            moments = read_moments(source, backend, "float64", full=True)
-            # The scatter stays on a GPU for the next batch, if it is CuPy's.
-            if is_cupy_array(moments.scatter) and device != "cpu":
-                with backend.lasting():
-                    moments = replace(moments, scatter=moments.scatter.copy())
-            else:
-                moments, backend = download(moments), CpuBackend()
-            seen = Seen(moments, request, source.dtype, device)
-            return seen if earlier is None else seen.joined(earlier, backend)
+    @property
+    def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
+        """Wrappers copy a model's results from `vars`, so looking there counts as reading them."""
+        with suppress(ValueError, MemoryError):
+            return self._results()
+        return self._state()
 
-    def _keep(self, seen: Seen, names: Any) -> None:
-        moments, columns = seen.moments, len(seen.moments.anchor)
-        if not np.isfinite(squares := to_host(moments.squares)).all():
-            raise checks.overflow()
-        attributes = {
-            "_seen": seen,
-            "var_": np.maximum(squares, 0) / moments.weight,
+    def _results(self) -> dict[str, Any]:
+        state = self._state()
+        if "_seen" in state and "_record" not in state:
+            seen = state["_seen"]
+            self._problem(seen)
+            # No lock is held, so a fork cannot inherit one. Threads that race solve twice.
+            for name, value in self._attributes(seen.solve(self._request())).items():
+                state.setdefault(name, value)
+        return state
+
+    def _problem(self, seen: Seen) -> Any:
+        request = self._request()
+        try:
+            return seen.problem(request)
+        except ValueError as error:
+            raise NotFittedError(f"The batches so far cannot be solved. {error}") from None
+
+    # State
+
+    def _lock(self) -> Any:
+        return _locks.setdefault(self, threading.RLock())
+
+    def _resumed(self) -> Seen | None:
+        """Return the rows seen so far, or refuse attributes that stand for rows which are gone."""
+        state = self._state()
+        seen: Seen | None = state.get("_seen")
+        claimed = state.get("n_samples_seen_", seen.moments.count if seen else 0)
+        if claimed == (seen.moments.count if seen else 0) and (seen or "components_" not in state):
+            return seen
+        raise ValueError(
+            "This model's attributes stand for rows that it does not hold, so no more can be added "
+            "to them. They were assigned, or were fitted from data too large to keep. To carry a "
+            "model on, use save and gpupca.load, or merge it into a new one; to start again, fit."
+        )
+
+    def _result_names(self) -> list[str]:
+        scale = ["scale_"] if self._owns_scale(self._state()) else []
+        return [*(name for name in RESULTS if name != "scale_"), *scale, "_record"]
+
+    def _keep(self, seen: Seen, features: dict[str, Any]) -> None:
+        dropped = dict.fromkeys(self._result_names(), self._DROP)
+        described = self._describe(seen.moments) | {"_seen": seen, "device_": seen.device}
+        self._replace(dropped | described, features)
+
+    def _fit_without_keeping(self, source: Source, request: Request) -> None:
+        source.count_rows()
+        job = describe_job(source, request)
+        backend = self._backend_to_fit(source, job, warn=False)
+        with backend.active():
+            fit = solve(source, backend, request, job)
+        attributes = self._attributes(fit) | self._describe(fit.moments) | {"_seen": self._DROP}
+        self._replace(attributes, self._features(source))
+
+    def _describe(self, moments: Any) -> dict[str, Any]:
+        columns = len(moments.anchor)
+        return {
+            "var_": np.maximum(moments.squares, 0) / moments.weight,
             "n_samples_seen_": moments.count,
+            "n_features_in_": columns,
             "batch_size_": self.batch_size or 5 * columns,
-            "device_": seen.device,
         }
-        self._adopt(attributes, columns, names)
+
+
+def _same(first: Any, second: Any) -> bool:
+    return type(first) is type(second) and np.ndim(first) == 0 and bool(first == second)
+
+
+def _check_same_features(own: dict[str, Any], theirs: dict[str, Any]) -> None:
+    widths = own["n_features_in_"], theirs["n_features_in_"]
+    names = own.get("feature_names_in_"), theirs.get("feature_names_in_")
+    unnamed = names[0] is None or names[1] is None
+    if widths[0] != widths[1] or not (unnamed or np.array_equal(*names)):  # type: ignore[arg-type]
+        raise ValueError(
+            f"The models have different features ({widths[0]} here and {widths[1]} there). Give "
+            "both the same columns, in order."
+        )
+    checks.check_labels(own.get("_labels"), theirs.get("_labels"), "The other model")

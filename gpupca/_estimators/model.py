@@ -11,6 +11,7 @@ import numpy as np
 from array_api_compat import array_namespace
 from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.exceptions import NotFittedError
 from sklearn.utils import metadata_routing
 from sklearn.utils._param_validation import (
     Interval,
@@ -21,23 +22,48 @@ from sklearn.utils._param_validation import (
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._backends import cuda, interchange
-from .._backends.choice import parse_device
+from .._backends.choice import device_name, parse_device
 from .._backends.cpu import CpuBackend
+from .._backends.eager import uncompiled
 from .._backends.portable import Backend, Rates
 from .._core.arrays import Array, Host
 from .._core.projection import Projection
+from .._solvers.fit import Fit
 from .._solvers.plan import SMALL_JOB, Job, expected_seconds
 from .._solvers.problem import Request
 from .._sources import checks, is_one_shot, open_source, outputs
 from .._sources.arrays import real_array
 from .._sources.progress import Progress
 from .._sources.source import Prepare, Source
+from . import archive, edits, formats, storage
+
+#: An instance's own dict, whatever a subclass makes of `__dict__`.
+_DICT = vars(next(kind for kind in BaseEstimator.__mro__ if "__dict__" in vars(kind)))["__dict__"]
+
+
+class _Loadings:
+    """Each feature's covariance with each unit-variance score: (n_features, n_components).
+
+    Unlike a property, it gives way to an attribute that a subclass assigns.
+    """
+
+    def __get__(self, model: "Model | None", owner: type) -> Any:
+        if model is None:
+            return self
+        projection = model._projection(model._results(), variances=True)
+        return projection.axes.T * np.sqrt(np.asarray(projection.variances))
 
 
 class Model(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """The methods of a fitted PCA. Each reads the public attributes when it is called."""
 
+    # Weights meant for a later step of a pipeline pass by, as they do scikit-learn's PCA.
+    __metadata_request__fit: ClassVar = {"sample_weight": False}
     __metadata_request__transform: ClassVar = {"out": metadata_routing.UNUSED}
+    #: The class's name in a stored model.
+    _stored_name: ClassVar[str]
+    #: Stands for an attribute that `_replace` is to remove.
+    _DROP: ClassVar[object] = object()
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "n_components": [
             Interval(Integral, 0, None, closed="left"),
@@ -74,13 +100,9 @@ class Model(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
     solver_: str
     device_: str
 
-    @property
-    def loadings_(self) -> Host:
-        """Each feature's covariance with each unit-variance score: (n_features, n_components)."""
-        model = self._projection()
-        loadings: Host = model.axes.T * np.sqrt(model.variances)
-        return loadings
+    loadings_ = _Loadings()
 
+    @uncompiled
     def transform(self, X: Any, *, out: Any = None) -> Any:
         """Project rows on the components.
 
@@ -101,12 +123,12 @@ class Model(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
         >>> gpupca.PCA(1).fit([[0, 0], [6, 8]]).transform([[9, 12]]).round(6)
         array([[10.]])
         """
-        model = self._projection()
-        source = self._open_fitted(X)
+        model, source = self._open_fitted(X, variances=self.whiten)
         if out is not None:
             self._check_out(out, X, source, len(model.axes))
         return self._framed(self._map(source, model.scores, model.axes.shape[:1], out))
 
+    @uncompiled
     def inverse_transform(self, X: Any) -> Any:
         """Map scores of shape (n_samples, n_components) back to rows in the original units.
 
@@ -116,7 +138,7 @@ class Model(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
         >>> gpupca.PCA(1).fit([[0, 0], [6, 8]]).inverse_transform([[10]]).round(6)
         array([[ 9., 12.]])
         """
-        model, source = self._projection(), open_source(X)
+        model, source = self._projection(self._results(), variances=self.whiten), open_source(X)
         if source.columns != len(model.axes):
             raise ValueError(
                 f"X has {source.columns} columns, and the model has {len(model.axes)} components. "
@@ -124,6 +146,7 @@ class Model(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
             )
         return self._map(source, model.reconstructions, model.axes.shape[1:])
 
+    @uncompiled
     def reconstruction_error(self, X: Any) -> Any:
         """Return each row's sum of squared residuals, in standardized units when standardizing.
 
@@ -133,9 +156,10 @@ class Model(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
         >>> gpupca.PCA(1).fit([[0, 0], [2, 0]]).reconstruction_error([[5, 3]])
         array([9.])
         """
-        model = self._projection()
-        return self._map(self._open_fitted(X), model.squared_errors, ())
+        model, source = self._open_fitted(X)
+        return self._map(source, model.squared_errors, ())
 
+    @uncompiled
     def score_samples(self, X: Any) -> Any:
         """Return each row's log-likelihood under probabilistic PCA (Tipping and Bishop, 1999).
 
@@ -147,8 +171,8 @@ class Model(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
         >>> gpupca.PCA().fit([[-1], [0], [1]]).score_samples([[0], [1]]).round(3)
         array([-0.919, -1.419])
         """
-        model = self._projection()
-        return self._map(self._open_fitted(X), model.log_likelihoods, ())
+        model, source = self._open_fitted(X, noise=True)
+        return self._map(source, model.log_likelihoods, ())
 
     def score(self, X: Any, y: Any = None) -> float:
         """Return the mean of `score_samples`."""
@@ -157,21 +181,51 @@ class Model(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
 
     def get_covariance(self) -> Host:
         """Return the model's covariance: the components' variances, and noise elsewhere."""
-        return self._projection().covariance()
+        return self._projection(self._results(), noise=True).covariance()
 
     def get_precision(self) -> Host:
         """Return the inverse of `get_covariance`."""
-        return self._projection().precision()
+        return self._projection(self._results(), noise=True).precision()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to exactly this path, as one .npz file that `gpupca.load` reads.
 
         The file holds no pickle. An existing one is replaced only once the new one is whole.
         """
-        from .archive import save
-
         check_is_fitted(self)
-        save(self, path)
+        self._request()
+        kinds = type(self).__mro__
+        for kind in kinds[
+            : next(i for i, kind in enumerate(kinds) if "_stored_name" in vars(kind))
+        ]:
+            for name in {"transform", "inverse_transform"} & vars(kind).keys():
+                raise TypeError(
+                    f"{kind.__name__} has a {name} of its own, and a model file would open as a "
+                    f"plain {self._stored_name}. Use pickle or joblib for it."
+                )
+        state = self._state()
+        parameters = {name: state[name] for name in formats.PARAMETERS[self._stored_name]}
+        parameters["device"] = device_name(self.device)
+        if hasattr(parameters.get("random_state"), "bytes"):  # A generator has no portable form.
+            parameters["random_state"] = None
+        fitted = {
+            name: value
+            for name, value in state.items()
+            if name in storage.PRIVATE or storage.is_fitted_name(name)
+        }
+        if "scale_" in fitted:
+            fitted["scale_"] = self._scale(state)
+        archive.write(path, self._stored_name, parameters, storage.to_state(fitted))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickle a model file's state, beside whatever else has been assigned."""
+        return {"gpupca.format": formats.FORMAT} | storage.to_state(self.__dict__)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        version = state.get("gpupca.format", 1)
+        if version > formats.FORMAT:
+            raise archive.newer("This pickle", f"format {version}")
+        _DICT.__set__(self, storage.from_state(version, state))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -188,7 +242,9 @@ class Model(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
     def _request(self) -> Request:
         # Checking the defaults too would be a quarter of a small fit.
         defaults = type(self).__init__.__kwdefaults__ or {}
-        given = {name: x for name, x in vars(self).items() if x is not defaults.get(name, self)}
+        given = {
+            name: x for name, x in [*self._state().items()] if x is not defaults.get(name, self)
+        }
         validate_parameter_constraints(self._parameter_constraints, given, type(self).__name__)
         parse_device(self.device)
         return Request(self.n_components, bool(self.center), bool(self.standardize), self.ddof)
@@ -196,7 +252,9 @@ class Model(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
     def _open_to_fit(self, X: Any, sample_weight: Any) -> Source:
         source = open_source(X)
         checks.check_not_empty(source.rows, source.columns)
-        source.device = self.device
+        return self._weighed(source, sample_weight)
+
+    def _weighed(self, source: Source, sample_weight: Any) -> Source:
         if sample_weight is not None:
             if interchange.is_foreign(sample_weight):
                 sample_weight = interchange.to_host(sample_weight)
@@ -210,9 +268,6 @@ class Model(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
                 "fit and then transform, each with a new one, or pass a list of the blocks."
             )
 
-    def _one_pass_job(self, source: Source, request: Request, rows: int) -> Job:
-        return Job(rows, source.columns, request.count, source.dtype, rereadable=False)
-
     def _backend_to_fit(self, source: Source, job: Job, *, warn: bool = True) -> Backend:
         def pays(rates: Rates) -> bool:
             if source.stored() * min(job.rows, job.columns) < 10 * SMALL_JOB:
@@ -224,64 +279,117 @@ class Model(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
             size = source.stored() * np.dtype(source.dtype).itemsize
             return there + cuda.trip_seconds(size) < here
 
+        source.device = self.device
         return source.choose_backend(pays, warn=warn, fitting=True)
 
-    def _adopt(self, attributes: dict[str, Any], columns: int, names: Host | None) -> None:
-        """Replace the whole fitted state in one step, so that no failure can leave half of it."""
-        state = {name: value for name, value in vars(self).items() if not name.endswith("_")}
-        state |= attributes | {"n_features_in_": columns}
-        if names is not None:
-            state["feature_names_in_"] = names
-        self.__dict__ = state
+    # State
+
+    def _state(self) -> dict[str, Any]:
+        """Return the attributes as they stand. A fit puts another dict in this one's place."""
+        state: dict[str, Any] = _DICT.__get__(self)
+        return state
+
+    def _results(self) -> dict[str, Any]:
+        """Return `_state`, with any results that were waiting to be read."""
+        return self._state()
+
+    def _attributes(self, fit: Fit) -> dict[str, Any]:
+        attributes = {name: value for name, value in vars(fit).items() if name.endswith("_")}
+        record = edits.Record.of(attributes, fit.noise_directions)
+        if not self._owns_scale(self._state()):
+            del attributes["scale_"]
+        return attributes | {"n_features_in_": len(fit.mean_), "_record": record}
+
+    def _features(self, source: Source) -> dict[str, Any]:
+        return {"feature_names_in_": source.names, "_labels": source.labels}
+
+    def _replace(self, attributes: dict[str, Any], features: dict[str, Any] | None = None) -> None:
+        """Set attributes in one step, so that no failure or other thread can see half of them."""
+        features = {name: self._DROP if x is None else x for name, x in (features or {}).items()}
+        state = self._state() | attributes | features
+        _DICT.__set__(self, {name: x for name, x in state.items() if x is not self._DROP})
 
     @contextmanager
     def _restored_on_failure(self) -> Iterator[None]:
-        state = self.__dict__
+        state = self._state()
         try:
             yield
         except BaseException:
-            self.__dict__ = state
+            _DICT.__set__(self, state)
             raise
+
+    def _owns_scale(self, state: dict[str, Any]) -> bool:
+        """Tell whether a fit may set `scale_`, a name that scikit-learn leaves to subclasses."""
+        return self.standardize or state.get("scale_") is None or self._scale(state) is not None
+
+    def _scale(self, state: dict[str, Any]) -> Any:
+        """Return `scale_`, unless it is a subclass's own."""
+        standardized = state["_record"].standardized if "_record" in state else self.standardize
+        return state.get("scale_") if standardized or "_stored_name" in vars(type(self)) else None
 
     # Applying
 
-    def _projection(self) -> Projection:
-        if "components_" not in self.__dict__:
-            check_is_fitted(self)
-        axes, variances = np.asarray(self.components_), np.asarray(self.explained_variance_)
-        if len(variances) < len(axes):
-            raise ValueError(
-                f"components_ has {len(axes)} rows, and explained_variance_ only {len(variances)} "
-                "entries. Assign or slice them together."
-            )
-        mean = np.asarray(self.mean_, float)
-        scale = None if self.scale_ is None else np.asarray(self.scale_, float)
-        if mean.ndim == 0:
-            mean = np.full(axes.shape[1], mean)
-        noise = float(self.noise_variance_)
-        return Projection(mean, scale, axes, variances[: len(axes)], noise, self.whiten)
+    def _projection(
+        self, state: dict[str, Any], *, variances: bool = False, noise: bool = False
+    ) -> Projection:
+        """Return the model. Only what a method says that it needs must be there and agree."""
+        needed = ["components_", "mean_"]
+        needed += ["explained_variance_"] * (variances or noise) + ["noise_variance_"] * noise
+        for name in needed:
+            if name not in state:
+                check_is_fitted(self)
+                raise NotFittedError(f"This {type(self).__name__} has no {name}. Fit or assign it.")
+        axes, record = np.asarray(state["components_"]), state.get("_record")
+        if axes.ndim != 2:
+            raise ValueError(f"components_ has shape {axes.shape}, and must have one axis a row.")
+        axes = axes if axes.dtype.kind == "f" else axes.astype(float)
+        mean = _for_each_feature("mean_", state["mean_"], axes)
+        scale = self._scale(state)
+        scale = None if scale is None else _for_each_feature("scale_", scale, axes)
+        values, level = np.asarray(state.get("explained_variance_", ())), 0.0
+        if "noise_variance_" in state:
+            level = float(state["noise_variance_"])
+        if variances or noise:
+            values = edits.paired_variances(record, axes, values)
+        if noise:
+            level = edits.current_noise(record, axes, values, level)
+        # Elsewhere they only choose how carefully to work, and the smallest ask for the most care.
+        hints = values[len(values) - len(axes) :] if len(values) >= len(axes) else None
+        rows = state.get("n_samples_") or axes.shape[1]
+        model = Projection(mean, scale, axes, hints, level, self.whiten, rows)
+        return model.diagonalized() if noise else model
 
-    def _open_fitted(self, X: Any) -> Source:
-        source = open_source(X)
+    def _open_fitted(self, X: Any, **needs: bool) -> tuple[Projection, Source]:
+        state = self._results()
+        model, source = self._projection(state, **needs), open_source(X)
         checks.check_not_empty(source.rows, source.columns)
-        self._check_features(source)
-        return source
+        self._check_features(state, source)
+        if source.columns != model.axes.shape[1]:
+            raise ValueError(
+                f"X has {source.columns} features, and components_ has {model.axes.shape[1]}."
+            )
+        return model, source
 
-    def _check_features(self, source: Source) -> None:
-        names = self.__dict__.get("feature_names_in_")
+    def _check_features(self, state: dict[str, Any], source: Source) -> None:
+        names = state.get("feature_names_in_")
         absent = names is None or source.names is None
         same = names is source.names if absent else np.array_equal(names, source.names)  # type: ignore[arg-type]
-        if not same or source.columns != self.n_features_in_:  # In scikit-learn's own words.
+        if not same or source.columns != state.get("n_features_in_", source.columns):
             X = np.empty((1, source.columns)) if source.names is None else source.frame
-            validate_data(self, X, reset=False, skip_check_array=True)
+            validate_data(self, X, reset=False, skip_check_array=True)  # In scikit-learn's words.
             if not (same or absent):  # It does not find the names of every kind of table.
                 raise ValueError(f"X must have the columns {names}, in the same order.")
+        found = source.names if source.labels is None else source.labels
+        if found is not None and not (same and names is not None):
+            checks.check_labels(state.get("_labels", names), found)
 
     def _map(self, source: Source, prepare: Prepare, tail: tuple[int, ...], out: Any = None) -> Any:
         source.device = self.device
         # A projection is too little work to repay a trip to the GPU, and a model that was fitted
         # on the CPU has given its warning.
-        backend = source.choose_backend(None, warn=self.device_ != "cpu", fitting=False)
+        backend = source.choose_backend(
+            None, warn=self._state().get("device_") != "cpu", fitting=False
+        )
         with backend.active(), Progress(self.progress) as source.progress:
             return source.map(backend, prepare, tail, out)
 
@@ -300,3 +408,10 @@ class Model(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
                 "out= cannot hold a frame. Call set_output(transform='default') first."
             )
         outputs.check_out(out, X, source.rows, source.dtype, width)
+
+
+def _for_each_feature(name: str, value: Any, axes: Host) -> Host:
+    values = np.asarray(value, float)
+    if values.shape not in ((), axes.shape[1:]):
+        raise ValueError(f"{name} has shape {values.shape}, and components_ has {axes.shape}.")
+    return values if values.ndim else np.full(axes.shape[1], values)

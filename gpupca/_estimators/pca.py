@@ -11,10 +11,12 @@ from sklearn.utils._param_validation import Interval, StrOptions
 
 from .._backends.interchange import needs_gradient
 from .._backends.portable import Backend
-from .._solvers.covariance import from_moments
-from .._solvers.fit import SOLVERS, finish, solve
+from .._solvers import stream
+from .._solvers.covariance import from_moments, without_entry_rounding
+from .._solvers.fit import SOLVERS, check_square_fits, describe_job, finish, solve
 from .._solvers.plan import Job
-from .._solvers.problem import Problem
+from .._solvers.problem import Problem, no_weight
+from .._sources import kept
 from .._sources.covariance import covariance_moments
 from .._sources.progress import Progress
 from .._sources.source import Source
@@ -64,6 +66,8 @@ class PCA(Model):
     array([0.992, 0.008])
     """
 
+    __module__ = "gpupca"
+    _stored_name = "PCA"
     _parameter_constraints: ClassVar[dict[str, Any]] = Model._parameter_constraints | {
         "svd_solver": [StrOptions({"auto", "randomized", "arpack", *SOLVERS})],
         "tol": [Interval(Real, 0, None, closed="left")],
@@ -118,7 +122,7 @@ class PCA(Model):
         """Return ``fit(X).transform(X)``. Blocks sent to a GPU stay there between the two."""
         self._refuse_one_shot(X)
         with self._restored_on_failure(), self._fitted(X, sample_weight, True) as (source, backend):
-            model = self._projection()
+            model = self._projection(self._state(), variances=self.whiten)
             if needs_gradient(source.example):
                 return self._framed(self._map(source, model.scores, model.axes.shape[:1]))
             return self._framed(source.map(backend, model.scores, model.axes.shape[:1]))
@@ -139,13 +143,17 @@ class PCA(Model):
         if not isinstance(n_samples, Integral):
             raise TypeError(f"n_samples={n_samples!r} is not an integer. Pass the number of rows.")
         request.check_shape(n_samples, source.columns)
-        moments = covariance_moments(source, int(n_samples), request.ddof, mean)
-        backend = self._backend_to_fit(source, self._one_pass_job(source, request, source.columns))
+        job = Job(source.columns, source.columns, request.count, source.dtype, rereadable=False)
+        backend = self._backend_to_fit(source, job)
         with backend.active():
+            check_square_fits("fit_covariance", source.columns, backend)
+            moments = covariance_moments(source, int(n_samples), request.ddof, mean)
             problem = Problem(request, moments, source.dtype)
             problem.rank = source.columns  # A shrunk covariance has more rank than its rows.
-            fit = finish(backend, problem, from_moments(backend, problem), "covariance_eigh")
-        self._adopt(vars(fit), source.columns, source.names)
+            spectrum = without_entry_rounding(problem, from_moments(backend, problem))
+            fit = finish(backend, problem, spectrum, "covariance_eigh")
+            del spectrum
+        self._replace(self._attributes(fit), self._features(source))
         return self
 
     @contextmanager
@@ -153,31 +161,26 @@ class PCA(Model):
         """Fit, and yield the source and the back end while that still holds its blocks."""
         request = replace(self._request(), tol=self.tol, seed=self._seed())
         source = self._open_to_fit(X, sample_weight)
-        source.reused = reused
+        features = self._features(source)
         solver: Any = "krylov" if self.svd_solver in ("randomized", "arpack") else self.svd_solver
+        if not source.rereadable and solver == "auto" and (blocks := stream.hold(source)):
+            source = kept.reopen(blocks, source.weights)
+        source.reused = reused
         if source.columns > NARROW or solver not in ("auto", "covariance_eigh"):
             source.count_rows()
-        rows = source.rows if source.weights is None else int(np.count_nonzero(source.weights))
-        request.check_shape(np.inf if rows is None else rows, source.columns)
-        if rows is None and solver == "auto" and source.rereadable:
+        job = describe_job(source, request)
+        counted = source.rows is not None or source.weights is not None
+        if source.weights is not None and not source.weights.any():
+            raise no_weight()
+        request.check_shape(job.rows if counted else np.inf, source.columns)
+        if not counted and solver == "auto" and source.rereadable:
             solver = "covariance_eigh"
-        job = Job(
-            rows=rows or source.assumed_rows(),
-            columns=source.columns,
-            count=request.count,
-            dtype=source.dtype,
-            fraction=request.fraction is not None,
-            density=source.density,
-            rereadable=source.rereadable,
-            read_seconds=source.read_seconds(),
-            solver=solver,
-            oversamples=self.n_oversamples,
-            # Power iterations come on top of one product to sample and one to project.
-            steps=None if isinstance(self.iterated_power, str) else self.iterated_power + 2,
-        )
+        # Power iterations come on top of one product to sample and one to project.
+        steps = None if isinstance(self.iterated_power, str) else self.iterated_power + 2
+        job = replace(job, solver=solver, oversamples=self.n_oversamples, steps=steps)
         backend = self._backend_to_fit(source, job)
         with backend.active(), Progress(self.progress) as source.progress:
-            self._adopt(vars(solve(source, backend, request, job)), source.columns, source.names)
+            self._replace(self._attributes(solve(source, backend, request, job)), features)
             yield source, backend
 
     def _seed(self) -> int:

@@ -1,19 +1,24 @@
 """Eigenpairs of a scatter or Gram matrix, checked against rounding and refined from the data."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from .._backends.memory import NEGLIGIBLE
 from .._backends.portable import Backend
-from .._core.accuracy import PROMISE, Tolerance, multiplicity, rounding_error
+from .._core import accuracy
+from .._core.accuracy import MIXED_RESOLUTION, PROMISE, Tolerance, multiplicity, rounding_error
 from .._core.arrays import EPS, Array, Host, Precision
+from .._core.graded import graded_eigh, is_graded
 from .._core.krylov import leading_pairs
-from .._core.spectrum import Shortfall, Spectrum
+from .._core.spectrum import Shortfall, Spectrum, private_generator
 from .._core.tiles import Tile
 from . import plan
 from .passes import Standardized, add
 from .problem import Problem
+from .remainder import residual
 
 
 def search(
@@ -41,7 +46,10 @@ def search(
     unit = problem.total or 1.0  # Lanczos squares the eigenvalues, which could overflow.
     while True:
         schedule, seconds = plan.iteration(job, rates, order, count, allowance, dtype)
-        if seconds > allowance:
+        # A search for a share of the variance can outgrow what was planned for it.
+        needed = plan.iteration_memory(schedule, order, count)
+        grown = needed > max(backend.reserved, NEGLIGIBLE)
+        if seconds > allowance or (grown and needed > backend.free_memory()):
             return None
         found = leading_pairs(
             backend,
@@ -51,7 +59,7 @@ def search(
             tolerance=tolerance,
             noise=noise or (lambda top: EPS[dtype or "float64"] * top),
             schedule=schedule,
-            rng=np.random.default_rng(problem.request.seed),
+            rng=private_generator(problem.request.seed),
         )
         if found is None:
             return None
@@ -61,6 +69,7 @@ def search(
         # No later component is larger than the last, so at least this many more are needed.
         more = (fraction * problem.total - values.sum()) / max(values[-1], 1e-30 * unit)
         count, allowance = int(min(2 * (count + more), problem.limit)), allowance - seconds
+        del found
 
 
 def eigensolver(backend: Backend, problem: Problem, order: int) -> Backend:
@@ -94,52 +103,62 @@ def checked_eigh(
 
     `backend` is the one that holds the matrix, which need not be the one that reads the data.
     """
-    problem = data.problem
-    tolerance = PROMISE[problem.dtype]
-    found = leading(backend, problem, matrix, tolerance)
-    values, vectors = found.values, found.axes
-
-    checked = min(problem.wanted(values), problem.rank)
+    problem, tolerance = data.problem, data.problem.tolerance
     worst = data.backend.scatter_rounding if data.dtype == "float32" else 1
+    spiky = data.spiky_energy(energy)
 
-    def trusted(exposure: Array) -> int:
-        error = rounding_error(
-            backend, values[:checked], vectors[:checked, :], exposure, data.dtype
+    def check(found: Spectrum, solver_error: float) -> tuple[Spectrum, int, int]:
+        """Zero what rounding accounts for, and count the trusted pairs and the wanted ones."""
+        wanted = min(problem.wanted(found.values), problem.rank)
+        values, vectors = found.values[:wanted], backend.asarray(found.axes[:wanted, :])
+        fixed = (
+            solver_error + found.errors(wanted) + accuracy.absorption_error(backend, vectors, spiky)
         )
-        return tolerance.trusted(values[:checked], error + found.errors(checked), values[0])
+        # No column has more near copies than there are columns, so counting them is often needless.
+        error = fixed + rounding_error(backend, vectors, energy * (worst * data.order), data.dtype)
+        good = tolerance.trusted(values, error, found.values[0])
+        if good < wanted or (values <= error).any():
+            exposure = energy * worst * multiplicity(backend, matrix, energy)
+            error = fixed + rounding_error(backend, vectors, exposure, data.dtype)
+            good = tolerance.trusted(values, error, found.values[0])
+        return replace(found, values=accuracy.resolved(found.values, error[:good])), good, wanted
 
-    # No column has more near copies than there are columns, so counting them can often be skipped.
-    if trusted(energy * (worst * data.order)) < checked:
-        good = trusted(energy * worst * multiplicity(backend, matrix, energy))
-        if good < checked:
-            if data.dtype == "float32":
-                return Shortfall.PRECISION
-            if _explains_all(data, values, vectors[:good, :]):
-                return data.spectrum(np.where(np.arange(len(values)) < good, values, 0), vectors)
-            if vectors.shape[0] < data.order:
-                values, vectors = backend.eigh(matrix, data.order)
-            values, vectors = _refine(data, values, data.backend.asarray(vectors), good)
-    return data.spectrum(values, vectors)
+    found = leading(backend, problem, matrix, tolerance)
+    found, good, wanted = check(found, accuracy.eigh_error(found.values))
+    if good < wanted and data.dtype == "float32":
+        return Shortfall.PRECISION
+    if good < wanted and not data.transposed and is_graded(problem.squares):
+        del found
+        found, good, wanted = check(
+            replace(graded_eigh(backend.to_host(matrix)), complete=False), 0
+        )
+    if good < wanted:
+        good = min(good, int(np.argmin(np.append(found.values > 0, False))))
+        if _explains_all(data, found.values, found.axes[:good, :]):
+            found = Spectrum(
+                np.where(np.arange(len(found.values)) < good, found.values, 0), found.axes
+            )
+        else:
+            whole = found.axes.shape[0] == data.order
+            values, vectors = (
+                (found.values, found.axes) if whole else backend.eigh(matrix, data.order)
+            )
+            found = _refine(data, values, data.backend.asarray(vectors), good)
+    return data.spectrum(found.sorted())
 
 
 def _explains_all(data: Standardized, values: Host, known: Array) -> bool:
     """Tell whether a few axes leave nothing of the data, which is cheaper than solving for it."""
-    count = known.shape[0]
+    count, problem = known.shape[0], data.problem
     if not 0 < 4 * count < data.order or values[count] > 1e-13 * values[0]:
         return False
-    left = data.fold(partial(_residual_squares, known), add)
-    floor = PROMISE[data.problem.dtype].singular_floor
-    return bool(float(data.backend.xp.sum(left)) <= (floor / 2) ** 2 * values[0])
+    floor = min(PROMISE[problem.dtype].singular_floor, problem.tolerance.graded_floor)
+    # In graded data, a small column's components may lie below even that floor.
+    smallest = problem.squares[problem.squares > 0].min()
+    return bool(residual(data, known) <= min((floor / 2) ** 2 * values[0], 1e-8 * smallest))
 
 
-def _residual_squares(axes: Array, tile: Tile) -> Array:
-    rows, axes = tile.dense(), tile.device.asarray(axes)
-    residuals = (rows @ axes.T) @ axes
-    residuals -= rows
-    return tile.device.squares(residuals)
-
-
-def _refine(data: Standardized, values: Host, vectors: Array, good: int) -> tuple[Host, Array]:
+def _refine(data: Standardized, values: Host, vectors: Array, good: int) -> Spectrum:
     """Solve again within the span of the axes from `good` on, which `A.T @ A` rounded away.
 
     Projecting the data on those axes first keeps the large variances out of the products. Each
@@ -152,16 +171,28 @@ def _refine(data: Standardized, values: Host, vectors: Array, good: int) -> tupl
         sums = backend.asarray(data.fold(function, add, width=doubtful.shape[0], exact=True))
         scatter, cross = sums[data.order :, :], sums[: data.order, :]
         # The Schur complement removes what the doubtful axes still hold of the known ones.
-        coupling = (known @ cross) / backend.asarray(np.sqrt(values[:good]))[:, None]
+        lengths = np.sqrt(np.where(values[:good] > 0, values[:good], np.inf))
+        coupling = (known @ cross) / backend.asarray(lengths)[:, None]
         small, rotation = backend.eigh(scatter - coupling.T @ coupling, doubtful.shape[0])
         energy = xp.linalg.diagonal(scatter)
         exposure = energy * multiplicity(backend, scatter, energy)
-        error = rounding_error(backend, small, rotation, exposure, "float64")
-        values = np.concatenate([values[:good], small])
-        vectors = xp.concat([known, rotation @ doubtful])
+        error = rounding_error(backend, rotation, exposure, "float64") + accuracy.eigh_error(small)
         # The largest of them is always resolved.
-        good += max(PROMISE[problem.dtype].trusted(small, error, values[0]), 1)
-    return values, vectors
+        settled = max(problem.tolerance.trusted(small, error, values[0]), 1)
+        vectors = xp.concat([known, rotation @ doubtful])
+        # Projecting rounds too, in proportion to the columns that an axis draws on.
+        reach = _reach(data, vectors[good : good + settled, :], values[0])
+        small = accuracy.resolved(small, error[:settled] + 2 * MIXED_RESOLUTION**2 * reach)
+        values, good = np.concatenate([values[:good], small]), good + settled
+    return Spectrum(values, vectors)
+
+
+def _reach(data: Standardized, vectors: Array, top: float) -> Host | float:
+    """Return the sum of squares in the columns that each axis draws on."""
+    if data.transposed:
+        return top
+    squares = data.backend.asarray(data.problem.squares)
+    return data.backend.to_host((vectors * vectors) @ squares)
 
 
 def _projected_products(columns: Array, tile: Tile) -> Array:

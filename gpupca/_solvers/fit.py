@@ -1,14 +1,16 @@
 """From a source to a fitted model: one loop over the plan, then the steps all solvers share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from .._backends import memory
 from .._backends.portable import Backend
-from .._core.arrays import Host
+from .._core import rank
+from .._core.arrays import EPS, Host
+from .._core.moments import Moments
 from .._core.spectrum import Shortfall, Spectrum, orient
 from .._sources.source import Source
 from .covariance import covariance_eigh
@@ -16,9 +18,10 @@ from .gram import gram_eigh
 from .iterative import krylov
 from .passes import Attempt, Standardized
 from .pilot import foresees_doubt
-from .plan import Job, SolverName, Step, plan
+from .plan import MAX_ORDER, SQUARE_BYTES, Job, SolverName, Step, plan
 from .problem import Problem, Request, storage_precision
 from .qr import full_svd
+from .remainder import difference, with_remainder
 
 SOLVERS: dict[SolverName, Callable[[Standardized], Spectrum | Shortfall]] = {
     "covariance_eigh": covariance_eigh,
@@ -26,13 +29,11 @@ SOLVERS: dict[SolverName, Callable[[Standardized], Spectrum | Shortfall]] = {
     "krylov": krylov,
     "full": full_svd,
 }
-#: The noise variance is the total less what is kept. Below this share, float32 leaves no digit.
-FAINT_NOISE = 1e-5
 
 
 @dataclass(frozen=True)
 class Fit:
-    """The estimator's attributes, by their public names."""
+    """The estimator's attributes, by their public names, and two facts behind them."""
 
     components_: Host
     explained_variance_: Host
@@ -45,6 +46,24 @@ class Fit:
     n_samples_: int
     solver_: str
     device_: str
+    noise_directions: float
+    #: Without their scatter.
+    moments: Moments
+
+
+def describe_job(source: Source, request: Request) -> Job:
+    """Return what the planner must know to fit this source."""
+    rows = source.rows if source.weights is None else int(np.count_nonzero(source.weights))
+    return Job(
+        rows=rows or source.assumed_rows(),
+        columns=source.columns,
+        count=request.count,
+        dtype=source.dtype,
+        fraction=request.fraction is not None,
+        density=source.density,
+        rereadable=source.rereadable,
+        read_seconds=source.read_seconds(),
+    )
 
 
 def plan_for(job: Job, backend: Backend) -> list[Step]:
@@ -55,6 +74,20 @@ def plan_for(job: Job, backend: Backend) -> list[Step]:
     return plan(job, backend.rates(), free, backend.exact_float32, backend.memory_advice)
 
 
+def check_square_fits(what: str, order: int, backend: Backend) -> None:
+    """Refuse a matrix on the host whose decomposition cannot fit, there or on the back end."""
+    needed = SQUARE_BYTES * order**2
+    remedy = "Fit the rows themselves instead, with a small integer as n_components."
+    if order > MAX_ORDER:
+        raise MemoryError(
+            f"{what} needs an eigensolve past the limit of order {MAX_ORDER:,}. {remedy}"
+        )
+    if needed > memory.NEGLIGIBLE and needed > (
+        free := min(backend.free_memory(), memory.host_memory())
+    ):
+        raise memory.too_large(what, needed, free, f"{remedy} {backend.memory_advice}")
+
+
 def solve(source: Source, backend: Backend, request: Request, job: Job) -> Fit:
     """Try the plan's solvers until one meets the accuracy promise."""
     too_slow = None
@@ -63,21 +96,19 @@ def solve(source: Source, backend: Backend, request: Request, job: Job) -> Fit:
         if step.solver == too_slow or (quick and foresees_doubt(source, backend, request)):
             continue
         source.reused = source.reused or step.solver != "covariance_eigh"
-        backend.reserved = step.memory
+        backend.reserve(step.memory)
         attempt = Attempt(source, backend, request, job, step)
         data = attempt.standardize(full=step.solver == "covariance_eigh")
         spectrum = SOLVERS[step.solver](data)
-        if isinstance(spectrum, Shortfall):
-            too_slow = step.solver if spectrum is Shortfall.PACE else too_slow
-            continue
-        problem = data.problem
-        count = problem.wanted(spectrum.values)
-        left = problem.total - spectrum.values[:count].sum()
-        if step.dtype == "float64" or count >= problem.rank or left > FAINT_NOISE * problem.total:
-            return finish(backend, problem, spectrum, step.solver)
+        if isinstance(spectrum, Spectrum):
+            spectrum = with_remainder(data, spectrum)
+        if isinstance(spectrum, Spectrum):
+            return finish(backend, data.problem, spectrum, step.solver)
+        too_slow = step.solver if spectrum is Shortfall.PACE else too_slow
+        del data  # Its matrix, before the next attempt forms another.
     raise MemoryError(
-        "The iteration did not converge, and a direct solver does not fit in memory. Pass fewer "
-        "n_components, or a looser tol."
+        "The iteration did not converge in the memory that is free, and a direct solver does not "
+        "fit. Pass a smaller integer as n_components, or a looser tol."
     )
 
 
@@ -93,10 +124,13 @@ def finish(backend: Backend, problem: Problem, spectrum: Spectrum, solver: str) 
         axes = backend.to_host(backend.asarray(axes, problem.dtype))
     axes = axes.astype(problem.dtype, copy=False)
     kept = values[:count]
-    if len(values) >= problem.rank:
-        left = values[count:].sum()
-    else:
-        left = max(problem.total - kept.sum(), 0)
+    left = spectrum.remainder
+    if left is None:
+        left = difference(problem, replace(spectrum, values=values), count)
+    rounding = problem.rounding()
+    if 0 < left <= rounding.sum():
+        exact = backend.to_host(spectrum.axes[:count, :])
+        left = 0 if rank.is_null_residual(np, exact, left, rounding, EPS["float64"]) else left
     moments = problem.moments
     others = min(max(moments.count, moments.effective_count), problem.columns) - count
     variances = kept / problem.divisor
@@ -113,4 +147,6 @@ def finish(backend: Backend, problem: Problem, spectrum: Spectrum, solver: str) 
         n_samples_=moments.count,
         solver_=solver,
         device_=backend.name,
+        noise_directions=max(others, 0),
+        moments=replace(moments, scatter=None),
     )

@@ -6,11 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from .._core.accuracy import PRODUCT_ERROR, PROMISE, Tolerance, rounding_error
+from .._core import accuracy
+from .._core.accuracy import MIXED_RESOLUTION, PRODUCT_ERROR, Tolerance, rounding_error
 from .._core.arrays import EPS, Array
 from .._core.spectrum import Shortfall, Spectrum, householder
 from .eigen import search
 from .passes import Standardized
+from .remainder import difference
 
 #: One round of deflation settles the variances down to this share of its largest.
 ROUND_RANGE = 1e-4
@@ -29,7 +31,7 @@ def krylov(data: Standardized) -> Spectrum | Shortfall:
 
 def _iterate(data: Standardized) -> Spectrum | Shortfall:
     backend, problem, attempt = data.backend, data.problem, data.attempt
-    tolerance, tol = PROMISE[problem.dtype], problem.request.tol
+    tolerance, tol = problem.tolerance, problem.request.tol
     approximate = attempt.job.steps is not None or tol > tolerance.singular
     tolerance = replace(
         tolerance, singular=max(tolerance.singular, tol), axis=max(tolerance.axis, tol)
@@ -46,17 +48,27 @@ def _iterate(data: Standardized) -> Spectrum | Shortfall:
     found = find(data.product, tolerance=tolerance)
     if found is None:
         return Shortfall.PACE
-    spectrum = data.spectrum(found.values, found.axes)
+    spectrum = data.spectrum(found)
     checked = min(problem.wanted(found.values), problem.rank)
     values, axes = found.values[:checked], spectrum.axes[:checked, :]
-    error = rounding_error(backend, values, axes, backend.asarray(problem.squares), data.dtype)
+    error = rounding_error(backend, axes, backend.asarray(problem.squares), data.dtype)
+    spiky = data.spiky_energy(problem.squares)
+    if spiky is not None:  # Every product mixes the axes, so what one loses, any may.
+        error += accuracy.ABSORPTION_ERROR * EPS["float32"] * min(spiky.sum(), found.values[0])
     # A mean that is taken out afterwards enters only one side of each product.
     means = backend.to_host((axes * axes) @ backend.asarray(data.means_left_in()))
     error += PRODUCT_ERROR * EPS[data.dtype] * np.sqrt(means) * np.sqrt(np.abs(values))
     # Lanczos mixes the largest component into every vector that it rounds.
-    error += 2 * EPS[data.dtype] * found.values[0] + found.errors(checked)
-    if approximate or tolerance.trusted(values, error, found.values[0]) == checked:
-        return spectrum
+    error += 2 * EPS[data.dtype] * found.values[0] + accuracy.eigh_error(found.values)
+    error += found.errors(checked)
+    if approximate:  # No pass is spent on the noise variance either.
+        return replace(spectrum, remainder=difference(problem, spectrum, checked))
+    if tolerance.trusted(values, error, found.values[0]) == checked:
+        return replace(
+            spectrum,
+            values=accuracy.resolved(found.values, error),
+            error=found.errors(spectrum.axes.shape[0]),
+        ).sorted()
     if data.dtype == "float32":
         return Shortfall.PRECISION
     return _deflating(data, find, tolerance, found.values[0], spectrum.axes.shape[0])
@@ -94,4 +106,10 @@ def _deflating(
         good = max(int(np.count_nonzero(found.values > ROUND_RANGE * found.values[0])), 1)
         values = np.concatenate([values, found.values[:good]])
         known = householder(xp, xp.concat([known, found.axes[:good, :]]))
-    return data.spectrum(values, known)
+    faintest = MIXED_RESOLUTION**2 * top
+    values = accuracy.resolved(values, 2 * faintest)
+    # The covariance solver reaches further down, in the units of each column.
+    beyond = values[-1] == 0 and problem.squares[problem.squares > 0].min() < 1e4 * faintest
+    if beyond and not data.transposed and data.attempt.step.allowance < np.inf:
+        return Shortfall.PACE
+    return data.spectrum(Spectrum(values, known))

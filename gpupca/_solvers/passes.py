@@ -2,26 +2,31 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
-from .._backends.interchange import concatenate
-from .._backends.portable import Backend
+from .._backends.interchange import concatenate, to_host
+from .._backends.portable import Backend, spans
 from .._backends.summary import FLOAT32_RANGE, block_moments
+from .._core.accuracy import SPIKE
 from .._core.arrays import Array, Host, Precision, is_sparse
 from .._core.moments import Moments
-from .._core.spectrum import Spectrum, orthonormalize
+from .._core.spectrum import Spectrum, orthonormalize, private_generator
 from .._core.tiles import SMALL_MEAN, Centring, Tile
 from .._sources.source import Merge, Pass, Source, merge_present
 from .plan import Job, Step
-from .problem import Problem, Request
+from .problem import Problem, Request, no_weight
 
 T = TypeVar("T")
 
 #: Rows in a tile that meets a thin matrix. Fewer fit the cache; more repay the matrix's traffic.
 TILE_ROWS = 1024
+#: Values in such a tile, or in its product with the matrix, past which it takes fewer rows.
+TILE_VALUES = 1 << 22
+#: The rows that a chunk is assumed to have, when a spike is sought among the columns.
+CHUNK_ROWS = 1 << 11
 
 
 def read_moments(
@@ -33,11 +38,12 @@ def read_moments(
     function = partial(_block_moments, dtype, full)
     parts = source.fold(backend, function, extend if axis else _merge_rows, job)
     if parts is None:
-        raise ValueError("X has 0 sample(s) of non-zero weight. Pass at least one non-zero weight.")
+        raise no_weight()
     if len(parts) == 1:
         return parts[0]
-    fields = ("anchor", "offset", "scatter", "energy")
-    return replace(parts[0], **{f: concatenate([getattr(m, f) for m in parts]) for f in fields})
+    fields = ("anchor", "offset", "squares", "energy")
+    joined = {field: concatenate([getattr(part, field) for part in parts]) for field in fields}
+    return replace(parts[0], **joined, peak=0.0)
 
 
 def _block_moments(
@@ -84,7 +90,23 @@ class Standardized:
             if not (FLOAT32_RANGE[0] < live.min(initial=1) and live.sum() < FLOAT32_RANGE[1]):
                 self.dtype = "float64"
 
-    @cached_property
+    def by_rows(self) -> "Standardized":
+        """Return Z itself, whichever side this is."""
+        step = replace(self.attempt.step, transposed=False, dtype=self.dtype)
+        return Standardized(replace(self.attempt, step=step), self.problem)
+
+    def spiky_energy(self, energy: Array) -> Host | None:
+        """Return `energy` where a float32 sum may have met a huge term, and 0 elsewhere."""
+        problem, moments = self.problem, self.problem.moments
+        if self.dtype == "float64":
+            return None
+        if self.transposed:  # One column of Z is a term in every sum.
+            spiky = problem.squares.max() > SPIKE * CHUNK_ROWS * problem.squares.mean()
+        else:
+            spiky = moments.peak * moments.count - moments.energy > SPIKE * moments.squares
+        return to_host(energy) * spiky if spiky.any() else None
+
+    @property
     def _large_means(self) -> Host:
         """The columns to shift before a product: none, if the means are small on the whole."""
         problem = self.problem
@@ -100,17 +122,18 @@ class Standardized:
         merge: Merge[T],
         *,
         width: int | None = None,
+        dense: bool = False,
         exact: bool = False,
     ) -> T:
         """Merge a function of each tile, which it meets with a matrix of `width` columns.
 
-        With no `width`, the function makes the tile dense and gives a result of order x order.
-        `exact` subtracts even small means of dense data before the product.
+        With no `width`, the function gives a result of order x order. Then, or if `dense`, it makes
+        the tile dense. `exact` subtracts even small means of dense data before the product.
         """
-        problem, dense = self.problem, width is None
+        problem, dense = self.problem, dense or width is None
         explicit = dense or (exact and self.attempt.source.density is None) or self._large_means
         centring = Centring.split(
-            problem.anchor, problem.offset, problem.scale, self.dtype, explicit
+            problem.anchor, problem.offset, problem.divisors, self.dtype, explicit
         )
         if dense and centring.rest is not None:
             # A remainder below the rounding of the entries is not worth a second subtraction.
@@ -118,7 +141,7 @@ class Standardized:
             if (slip <= (16 * np.finfo(self.dtype).eps) ** 2 * problem.raw_squares).all():
                 centring = replace(centring, rest=None)
         size = self.order if width is None else width
-        job = Pass(int(self.transposed), size if dense else 4 * size, size, dense)
+        job = Pass(int(self.transposed), size if width is None else 4 * size, size, dense)
         visit: Any = partial(_visit_tiles, function, merge, centring, self.dtype, job)
         result: T | None = self.attempt.source.fold(self.backend, visit, merge, job)
         assert result is not None
@@ -137,21 +160,21 @@ class Standardized:
         mean = self.problem.scaled(self.problem.mean * ~self._large_means)
         return np.square(mean) * self.problem.moments.weight
 
-    def spectrum(self, values: Host, vectors: Array) -> Spectrum:
+    def spectrum(self, found: Spectrum) -> Spectrum:
         """Turn eigenpairs of ``A.T @ A`` into those of ``Z.T @ Z``."""
-        backend, count = self.backend, self.problem.wanted(values)
-        vectors = vectors[:count, :]
+        backend, count = self.backend, self.problem.wanted(found.values)
+        vectors = found.axes[:count, :]
         if not self.transposed:
-            return Spectrum(values, vectors)
+            return replace(found, axes=vectors)
         live = min(count, self.problem.rank)
         # Past the rank, any directions orthogonal to the others will do.
-        spare = np.random.default_rng(0).standard_normal((count - live, self.problem.columns))
+        spare = private_generator().standard_normal((count - live, self.problem.columns))
         parts = [backend.asarray(spare.T)] if count > live or not count else []
         if live:
             columns = backend.asarray(vectors[:live, :], self.dtype).T
             panels = self.fold(partial(_panel_product, columns), extend, width=live)
             parts.insert(0, backend.asarray(concatenate(panels), "float64"))
-        return Spectrum(values, orthonormalize(backend, concatenate(parts, axis=1).T))
+        return replace(found, axes=orthonormalize(backend, concatenate(parts, axis=1).T))
 
 
 def add(backend: Backend, total: Array, term: Array) -> Array:
@@ -178,10 +201,15 @@ def _visit_tiles(
     centring = centring.on(backend, columns)
     root = None if weights is None else backend.asarray(np.sqrt(weights), dtype)
     length, width = block.shape[:: -1 if job.axis else 1]
-    least = min(8 * width, backend.product_rows) if job.dense else TILE_ROWS
-    whole = is_sparse(block) and not job.dense
+    if job.dense and job.result == width:
+        cuts = backend.chunks(length, width, min(8 * width, backend.product_rows))
+    elif is_sparse(block) and not job.dense:  # Only its products are dense.
+        cuts = spans(length, max(TILE_VALUES // job.result, 1))
+    else:
+        cuts = backend.chunks(length, width, min(TILE_ROWS, max(TILE_VALUES // width, job.result)))
     total = None
-    for span in [slice(0, length)] if whole else backend.chunks(length, width, least):
+    for span in cuts:
+        whole = span.stop - span.start == length
         part = block if whole else block[:, span] if job.axis else block[span, :]
         tile = Tile(
             backend,

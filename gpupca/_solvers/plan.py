@@ -24,6 +24,14 @@ SMALL_GAIN = 0.2
 BRIEF = 4e-3
 #: Where a search for a share of the variance starts.
 FIRST_GUESS = 16
+#: Bytes for each entry of a matrix that is decomposed: it, a copy, the vectors and the workspace.
+SQUARE_BYTES = 56.0
+#: Bytes for each entry of wide data's axes, while they are joined and made orthonormal.
+AXES_BYTES = 32.0
+REREAD = (
+    "Pass all the rows to PCA.fit as a memory map, an h5py or Zarr array, or a list of those, with "
+    "a small integer as n_components."
+)
 
 
 @dataclass(frozen=True)
@@ -111,6 +119,14 @@ def iteration(
     return min(map(estimate, [*blocks, -(-widest // 8) * 8]), key=lambda pair: pair[1])
 
 
+def iteration_memory(schedule: Schedule, order: int, count: int) -> float:
+    """Return Krylov's bytes: its basis, a restart's copy of half, and the projected matrix."""
+    basis = min(schedule.capacity(count), order)
+    if basis > MAX_ORDER:
+        return inf
+    return 8.0 * order * (1.5 * basis + 2 * count + 4 * schedule.block) + SQUARE_BYTES * basis**2
+
+
 def leading_seconds(job: Job, rates: Rates, order: int) -> float:
     """Estimate the time for the wanted eigenpairs of a matrix, by the quicker method."""
     count = order if job.count is None else job.count
@@ -134,10 +150,10 @@ def _direct(job: Job, rates: Rates, solver: SolverName, dtype: Precision) -> Ste
         product = length * order**2 / (rates.scatter if dtype == "float32" else rates.float64)
         seconds = touch + product + 250 * order**2 / rates.bandwidth
         seconds += leading_seconds(job, rates, order)
-    memory = 48.0 * order**2 if order <= MAX_ORDER else inf
+    memory = SQUARE_BYTES * order**2 if order <= MAX_ORDER else inf
     if transposed:  # A pass for the moments, and one for the axes.
         seconds += 2 * touch + 2 * count * length * (order + 2 * count) / getattr(rates, dtype)
-        memory += 32 * count * length
+        memory += AXES_BYTES * count * length
     return Step(solver, dtype, transposed, seconds, memory)
 
 
@@ -152,10 +168,9 @@ def _krylov(job: Job, rates: Rates, dtype: Precision, allowance: float) -> Step:
         (2 if transposed else 1) * (12 if dtype == "float32" else 24) * stored / rates.bandwidth
     )
     seconds += (2 if transposed else 1) * job.read_seconds
-    vectors = min(2 * schedule.capacity(count), 6 * order)
-    memory = 8.0 * order * vectors + 32 * count * job.columns * transposed
-    if min(schedule.capacity(count), order) > MAX_ORDER:
-        memory = inf
+    memory = (
+        iteration_memory(schedule, order, count) + AXES_BYTES * count * job.columns * transposed
+    )
     return Step("krylov", dtype, transposed, seconds, memory, allowance)
 
 
@@ -218,7 +233,7 @@ def expected_seconds(job: Job, rates: Rates) -> float:
 def refusal(job: Job, needed: float, free_memory: float, advice: str) -> MemoryError:
     """Return the error for a job that no solver can hold."""
     if not job.rereadable:
-        remedy = "A stream keeps a matrix of order n_features: pass an array, a store or a list."
+        remedy = f"Rows that come only once are kept, or else their p x p scatter is. {REREAD}"
     elif job.solver not in ("auto", "krylov"):
         remedy = f"svd_solver={job.solver!r} forms a whole square matrix: pass svd_solver='auto'."
     else:

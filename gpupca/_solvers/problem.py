@@ -1,18 +1,16 @@
 """What a fit asks for, and the statistics of the data that every solver starts from."""
 
 from dataclasses import dataclass
-from functools import cached_property
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from .._backends.interchange import copy, to_host
 from .._backends.portable import Backend
-from .._core import selection
-from .._core.accuracy import is_null
+from .._core import rank, selection
+from .._core.accuracy import PROMISE
 from .._core.arrays import Array, Host, Precision
-from .._core.moments import Moments, standard_scale
+from .._core.moments import Moments
 from .._sources import checks
 
 
@@ -25,15 +23,15 @@ class Request:
     standardize: bool
     ddof: float
     tol: float = 0.0
-    #: Anything that `numpy.random.default_rng` takes.
-    seed: Any = 0
+    seed: int = 0
 
-    @cached_property
+    @property
     def count(self) -> int | None:
         """The number of components, when it is given."""
-        return int(self.n_components) if isinstance(self.n_components, Integral) else None
+        given = self.n_components
+        return int(given) if isinstance(given, int | np.integer) else None
 
-    @cached_property
+    @property
     def fraction(self) -> float | None:
         """The share of the variance to keep, when that is given."""
         given = self.count is None and self.n_components not in (None, "mle")
@@ -64,7 +62,7 @@ class Problem:
 
     def __init__(self, request: Request, moments: Moments, dtype: Precision) -> None:
         self.request, self.moments, self.dtype = request, moments, dtype
-        self.anchor, self.offset, squares = moments.anchor, moments.offset, to_host(moments.squares)
+        self.anchor, self.offset, squares = moments.anchor, moments.offset, moments.squares
         self.divisor = moments.divisor(request.ddof)
         if not self.divisor > 0:
             raise ValueError(
@@ -74,7 +72,13 @@ class Problem:
         mean, squares = self.anchor + self.offset, np.maximum(squares, 0)
         _check_range(mean, squares, request.standardize)
         self.variance = squares / moments.weight
-        self.scale = standard_scale(np, self.variance, mean) if request.standardize else None
+        #: The public scale, and the one that Z has: centring leaves nothing of a constant column.
+        self.scale = self.divisors = None
+        if request.standardize:
+            deviation = np.sqrt(self.variance)
+            constant = rank.is_constant(np, deviation, mean, dtype)
+            self.scale = np.where(constant, 1.0, deviation)
+            self.divisors = np.where(constant, np.inf if request.center else 1.0, deviation)
         if not request.center:
             squares = squares + moments.weight * mean * mean
             self.anchor = self.offset = mean = np.zeros_like(mean)
@@ -87,10 +91,11 @@ class Problem:
         self.columns = len(mean)
         #: The most components that there can be, and the most that can have any variance.
         self.limit = min(moments.count, self.columns)
-        self.rank = min(moments.count - request.center, int(np.count_nonzero(squares)))
+        self.rank = min(moments.count - request.center, int(np.count_nonzero(self.squares)))
+        self.tolerance = PROMISE[dtype].for_columns(self.squares)
 
     def scaled(self, values: Host) -> Host:
-        return values if self.scale is None else values / self.scale
+        return values if self.divisors is None else values / self.divisors
 
     def scatter(self, backend: Backend) -> tuple[Array, Array]:
         """Return ``Z.T @ Z`` from full moments, and the energy behind each of its columns."""
@@ -99,10 +104,20 @@ class Problem:
             scatter = copy(scatter)
             backend.add_outer(scatter, self.moments.mean * self.moments.weight**0.5, +1)
         energy = backend.asarray(self.scaled(self.scaled(self.moments.energy)))
-        if self.scale is None:
+        if self.divisors is None:
             return scatter, energy
-        inverse = backend.asarray(1 / self.scale)
-        return scatter * inverse * inverse[:, None], energy
+        inverse = backend.asarray(1 / self.divisors)
+        scatter = scatter * inverse
+        scatter *= inverse[:, None]
+        return scatter, energy
+
+    def rounding(self) -> Host:
+        """Return the sum of squares in each column of Z that rounding may account for."""
+        mean = self.scaled(self.mean) * self.moments.weight**0.5
+        rounding: Host = rank.column_rounding(
+            np, self.squares, mean, self.moments.count, self.dtype
+        )
+        return rounding
 
     def wanted(self, values: Host) -> int:
         """Return how many leading eigenpairs must be right, given those found so far."""
@@ -115,12 +130,15 @@ class Problem:
         """Return how many components the model keeps."""
         if self.request.n_components != "mle":
             return self.wanted(values)
-        variances = values[: self.limit] / self.moments.weight
-        null = is_null(
-            np, variances, to_host(axes)[: self.limit], self.scaled(self.mean), self.dtype
-        )
-        rank = int(null.argmax()) if null.any() else self.limit
-        return selection.count_by_evidence(values, rank, self.moments.effective_count)
+        real = ~rank.is_null(to_host(axes)[: self.limit], values[: self.limit], self.rounding())
+        if not real.all():  # A model with no noise has unbounded evidence.
+            return int(np.flatnonzero(real).max(initial=0)) + 1
+        return selection.count_by_evidence(values, self.moments.effective_count)
+
+
+def no_weight() -> ValueError:
+    """Return the error for data in which no row counts."""
+    return ValueError("X has 0 sample(s) of non-zero weight. Pass at least one non-zero weight.")
 
 
 def storage_precision(largest: Host, divisor: float, dtype: Precision) -> Precision:

@@ -1,7 +1,9 @@
 """The "full" solver: an SVD that never squares the data."""
 
 from .._backends.portable import Backend
+from .._core.accuracy import MIXED_RESOLUTION, resolved
 from .._core.arrays import Array
+from .._core.graded import graded_svd, is_graded
 from .._core.spectrum import Spectrum
 from .._core.tiles import Tile
 from .passes import Standardized
@@ -14,8 +16,12 @@ def full_svd(data: Standardized) -> Spectrum:
     passes (three for wide data).
     """
     triangle = data.backend.asarray(data.fold(_triangle, _join))
+    if not data.transposed and is_graded(data.problem.squares):
+        return data.spectrum(graded_svd(data.backend.to_host(triangle), data.problem.rank))
     _, singular, vectors = data.backend.xp.linalg.svd(triangle, full_matrices=False)
-    return data.spectrum(data.backend.to_host(singular) ** 2, vectors)
+    values = data.backend.to_host(singular) ** 2
+    values = resolved(values, 2 * MIXED_RESOLUTION**2 * values[0])
+    return data.spectrum(Spectrum(values, vectors, complete=True))
 
 
 def _triangle(tile: Tile) -> Array:

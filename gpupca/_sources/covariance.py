@@ -6,11 +6,13 @@ import numpy as np
 
 from .._backends.cpu import CpuBackend
 from .._backends.interchange import to_host
-from .._core.arrays import EPS, is_sparse
+from .._core.arrays import EPS
 from .._core.moments import Moments
 from . import checks
 from .arrays import real_array
 from .source import Source
+
+BLOCK_ROWS = 256
 
 
 def covariance_moments(source: Source, count: int, ddof: float, mean: Any) -> Moments:
@@ -23,14 +25,16 @@ def covariance_moments(source: Source, count: int, ddof: float, mean: Any) -> Mo
             f"C has shape ({source.rows}, {width}), and a covariance matrix is square. "
             "To fit rows of data, use fit."
         )
-    blocks = [to_host(read()) for _, read in source.reads(backend, width, 0)]
-    matrix = np.concatenate([b.toarray() if is_sparse(b) else b for b in blocks], dtype=float)
+    matrix = np.empty((width, width))
+    for span, read in source.reads(backend, BLOCK_ROWS, 0):
+        matrix[span] = backend.densify(to_host(read()))
     checks.refuse_non_finite(matrix, 0, None, "C")
     # Rounding the entries, even to the digits of a printed table, is no reason to refuse them.
     slack = max(width * EPS[source.dtype], 1e-6) * np.abs(matrix).max()
     if np.abs(matrix - matrix.T).max() > slack:
         raise ValueError("C is not symmetric, so it is not a covariance matrix. Pass all of it.")
-    matrix = (matrix + matrix.T) / 2
+    matrix += matrix.T
+    matrix /= 2
     try:
         np.linalg.cholesky(matrix + (slack or 1) * np.eye(width))
     except np.linalg.LinAlgError:
@@ -41,5 +45,6 @@ def covariance_moments(source: Source, count: int, ddof: float, mean: Any) -> Mo
     anchor = np.zeros(width) if mean is None else np.array(to_host(real_array(mean, "mean")), float)
     if anchor.shape != (width,) or not np.isfinite(anchor).all():
         raise ValueError(f"mean must be {width} finite numbers, and it has shape {anchor.shape}.")
-    scatter = matrix * (count - ddof)
-    return Moments(count, count, count, anchor, np.zeros(width), scatter, scatter.diagonal())
+    matrix *= count - ddof
+    squares = matrix.diagonal().copy()
+    return Moments(count, count, count, anchor, np.zeros(width), squares, matrix, squares)

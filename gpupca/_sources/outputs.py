@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -39,16 +38,12 @@ def all_finite(backend: Backend, array: Array) -> bool:
 
 
 def allocate(backend: Backend, shape: tuple[int, ...], dtype: Precision, example: Array) -> Array:
-    """Return an empty output, or refuse one that the back end's memory cannot hold.
-
-    For an `example` of another library than the back end's, `interchange.like` has yet to copy it.
-    """
+    """Return an empty output, or refuse one that the back end's memory cannot hold."""
     size = math.prod(shape) * (4 if dtype == "float32" else 8)
     if size > memory.NEGLIGIBLE and size > (free := backend.free_memory()):
         remedy = "Pass fewer rows, or give transform a memory map, h5py or Zarr array as out=."
         raise memory.too_large("The output", size, free, f"{remedy} {backend.memory_advice}")
-    with backend.lasting() if is_cupy_array(example) else nullcontext():
-        return backend.empty(shape, dtype)
+    return backend.output(shape, dtype, example)
 
 
 def deliver(backend: Backend, result: Array, example: Array) -> Array:

@@ -35,6 +35,10 @@ TOUCH = 30
 THREADED_WORK = 1.5e8
 #: Workers each hold a few results. Past this many bytes in all, BLAS does the threading.
 THREADED_MEMORY = 2e9
+#: The copies of a block that a pass may hold at once.
+BLOCK_COPIES = 3
+#: However short memory is, a block keeps this many rows, or columns.
+FEWEST_ROWS = 16
 #: An output of up to this many values is checked on the host, which spares a GPU one wait.
 SMALL_OUTPUT = 1 << 19
 #: The assumed bytes a second from a disk or a network.
@@ -267,12 +271,17 @@ class Source:
         line = stored * (4 if self.dtype == "float32" else 8)
         size = int(backend.block_size(resident, line, length or np.inf) / line)
         size = max(size, min(8 * job.result, backend.merge_rows), 1)
-        if parallel and (workers := backend.workers) > 1:
+        workers = backend.workers
+        if parallel and workers > 1:
             # Every worker needs enough rows to repay its own copy of the result.
             enough = (length or np.inf) >= workers * max(job.result, 1)
-            parallel = enough and 32 * workers * across * job.result < THREADED_MEMORY
-            if parallel and length:
-                size = -(-length // (workers * -(-length // (workers * size))))
+            room = min(THREADED_MEMORY, backend.spare / 2)
+            parallel = enough and 32 * workers * across * job.result < room
+        # A block may be held as it was read, joined to others, and centred in float64.
+        in_flight = BLOCK_COPIES * (workers + 1 if parallel else 1) * 8 * values
+        size = int(min(size, max(backend.spare / 2 / in_flight, FEWEST_ROWS)))
+        if parallel and length and workers > 1:
+            size = -(-length // (workers * -(-length // (workers * size))))
         results = backend.run(
             lambda span, block: (span, function(span, block)),
             self.reads(backend, size, job.axis),

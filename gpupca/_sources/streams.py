@@ -1,5 +1,6 @@
 """Blocks of rows: a list that can be reread, or any other iterable, which is read once."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from functools import partial
 from itertools import chain, islice
@@ -64,6 +65,7 @@ class _Blocks(Source):
         self.labels = head.labels
 
     def _open(self, item: Any, index: int) -> Source:
+        self.admit(item)
         block = _unpack(item)
         if containers.is_keyed(block):
             raise containers.keyed_block(block, index)
@@ -151,11 +153,26 @@ class BlockStream(_Blocks):
                 "X yielded no blocks. If it is a generator that was read, make a new one."
             )
         super().__init__(first, open_matrix)
-        self.rows, self._items = None, chain([first], iterator)
+        self.rows, self._items = None, enumerate(chain([first], iterator))
+        self._returned: deque[Source] = deque()
+
+    def parts(self, backend: Backend) -> Iterator[Source]:
+        """Yield each block that has not been taken yet."""
+        while self._returned:
+            yield self._returned.popleft()
+        while True:
+            with backend.lasting():  # What the producer allocates is its own.
+                index, item = next(self._items, (None, None))
+            if index is None:
+                return
+            yield self._open(item, index)
+
+    def put_back(self, blocks: list[Array], last: Source) -> None:
+        """Return what was taken: copies of the earlier blocks, and the last one itself."""
+        self._returned.extend([*map(self._open_matrix, blocks), last])
 
     def reads(self, backend: Backend, size: int, axis: int) -> Iterable[Read]:
-        parts = (self._open(item, index) for index, item in enumerate(self._items))
-        return self._regroup(backend, parts, size)
+        return self._regroup(backend, self.parts(backend), size)
 
     def _hold(self, backend: Backend, read: Callable[[], Array]) -> Callable[[], Array]:
         # A producer may refill its buffer while a worker is still reading the last block.

@@ -3,6 +3,7 @@
 import copy
 import gc
 import pickle
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.testing import assert_allclose
 import gpupca
 from gpupca._backends import cuda
 
+from .. import foreign
 from ..foreign import Tensor
 from ..optional import need
 from ..reference import assert_accurate, decaying, normal
@@ -23,7 +25,7 @@ X = decaying(4000, 64, "float32")
 def pool(cupy):
     module = need("gpupca._backends.cuda.pool")
     gc.collect()
-    module.release()
+    module._pool.free_all_blocks()
     return module
 
 
@@ -70,6 +72,45 @@ def test_a_call_gives_its_memory_back(cupy, pool, monkeypatch, name, on_card):
     del result
 
 
+def test_the_other_cards_memory_goes_back_too(cupy, pool, two_cards, monkeypatch):
+    monkeypatch.setattr(pool, "RESERVE", 1 << 12)
+    with cupy.cuda.Device(1):
+        given = cupy.asarray(X)[:, ::2]
+    gpupca.PCA(3, device="cuda:0").fit_transform(given)
+    with cupy.cuda.Device(1):
+        assert pool._pool.total_bytes() <= pool.RESERVE
+
+
+def test_a_stream_on_another_card_leaves_the_current_ones_stream_alone(cupy, two_cards, request):
+    with cupy.cuda.Device(1):
+        given = cupy.asarray(X)
+    with cupy.cuda.Stream() if request.config.cuda == "gpu" else nullcontext():
+        model = gpupca.IncrementalPCA(3).partial_fit(given)
+        assert_accurate(pickle.loads(pickle.dumps(model)), X)
+        assert_accurate(gpupca.PCA(3, device="cpu").fit(given.T), X.T)
+
+
+def test_a_producer_keeps_its_own_allocator(cupy):
+    allocators = []
+
+    def blocks():
+        for part in np.split(X, 4):
+            allocators.append(cupy.cuda.get_allocator())
+            yield cupy.asarray(part)
+
+    gpupca.PCA(3).fit(blocks())
+    assert allocators == [cupy.cuda.get_allocator()] * 4
+
+
+def test_a_large_result_for_another_library_is_not_copied(cupy, pool, monkeypatch):
+    monkeypatch.setattr(pool, "RESERVE", 1 << 12)
+    model = gpupca.PCA(3).fit(X)
+    scores = Tensor(cupy.asarray(model.transform(X)))
+    monkeypatch.setattr(foreign.NAMESPACE, "asarray", None)
+    rows = model.inverse_transform(scores).array.get()
+    assert_allclose(rows, model.inverse_transform(model.transform(X)), atol=1e-4)
+
+
 def test_work_avoids_the_callers_allocator_and_results_use_it(cupy):
     sizes, given = [], cupy.asarray(X)
 
@@ -101,6 +142,12 @@ def test_a_full_card_is_blamed_on_other_frameworks_too(pool, machine):
     need("cupy").get_default_memory_pool().free_all_blocks()
     machine.capacity = machine.held()
     with pytest.raises(MemoryError, match=r"Out of memory.*torch\.cuda\.empty_cache"):
+        gpupca.PCA(3, device="cuda").fit(X)
+
+    def rmm(size):
+        raise MemoryError("std::bad_alloc")
+
+    with need("cupy").cuda.using_allocator(rmm), pytest.raises(MemoryError, match="empty_cache"):
         gpupca.PCA(3, device="cuda").fit(X)
     machine.free = 1 << 20
     with pytest.raises(MemoryError, match=r"needs about.*torch\.cuda\.empty_cache"):

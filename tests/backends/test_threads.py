@@ -124,7 +124,9 @@ small = gpupca.PCA(device="cpu").fit(np.eye(3))
 for call, X in [
     (gpupca.PCA(device="cpu").fit, Unread(15_000, 15_000)),
     (gpupca.PCA(device="cpu").fit, Unread(1_000, 10**6)),
-    (gpupca.IncrementalPCA(2, device="cpu").partial_fit, Unread(10, 15_000)),
+    (gpupca.IncrementalPCA(2, device="cpu").partial_fit, Unread(10**5, 15_000)),
+    (lambda C: gpupca.PCA(device="cpu").fit_covariance(C, n_samples=10**5), Unread(9000, 9000)),
+    (lambda X: gpupca.batched_pca(X, 2, device="cpu"), np.broadcast_to(1.0, (2, 9000, 9000))),
     (small.transform, Unread(10**9, 3)),
 ]:
     with pytest.raises(MemoryError, match=r"needs about .* GB, and [01].* GB is free. .*[Pp]ass"):
@@ -181,3 +183,19 @@ def test_results_are_in_order_with_few_items_in_flight():
     for index, result in enumerate(threads.in_order(lambda item: -item, items, 3)):
         assert result == -index
         assert len(taken) <= index + 4
+
+
+TIGHT = """
+import resource, numpy as np, psutil, gpupca
+rng = np.random.default_rng(0)
+gpupca.PCA(2, device="cpu").fit(iter([rng.standard_normal((3000, 300))]))  # BLAS takes its buffers.
+resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 220 * 10**6, -1))
+blocks = (rng.standard_normal((500, 1500)) / np.arange(1, 1501) for _ in range(30))
+print(gpupca.PCA(2, device="cpu").fit(blocks).n_samples_)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs an address-space limit")
+def test_blocks_shrink_to_the_memory_that_is_left():
+    run = subprocess.run([sys.executable, "-c", TIGHT], capture_output=True, text=True)
+    assert run.stdout.strip() == "15000", run.stderr

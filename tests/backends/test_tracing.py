@@ -99,3 +99,12 @@ def test_what_needs_the_values_is_refused(tracer, call):
     }
     with pytest.raises(TypeError, match="cannot be traced"):
         run[tracer]()
+
+
+@each_method
+def test_torch_compile(method, rows):
+    torch = need("torch")
+    torch.compiler.reset()
+    compiled = torch.compile(lambda x: method(2 * x) + 1, backend="eager")
+    for other in (rows[:9], rows[9:18], rows):
+        assert_allclose(compiled(torch.tensor(other)).numpy(), method(2 * other) + 1, atol=1e-10)

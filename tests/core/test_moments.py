@@ -22,7 +22,8 @@ def test_merging_in_any_order_keeps_the_digits_under_a_large_mean(full):
     Z = reference(X).Z
     for order in permutations(parts):
         merged = reduce(lambda a, b: a.absorb(b, CpuBackend()), deepcopy(order))
-        assert_allclose(merged.scatter, Z.T @ Z if full else (Z * Z).sum(axis=0), rtol=1e-12)
+        assert_allclose(merged.squares, (Z * Z).sum(axis=0), rtol=1e-12)
+        assert not full or np.allclose(merged.scatter, Z.T @ Z, rtol=1e-12, atol=0)
         assert (merged.count, merged.weight) == (200, 200)
 
 

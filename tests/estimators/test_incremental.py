@@ -1,5 +1,10 @@
+import multiprocessing
 import pickle
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
+import joblib
 import numpy as np
 import pytest
 import sklearn.decomposition
@@ -85,10 +90,10 @@ def test_the_solve_waits_until_a_result_is_read(monkeypatch):
     assert len(calls) == 1
 
 
-@pytest.mark.parametrize("bad", [B[:, :2], B * np.nan, B[:0], [["a", "b", "c"]], B * 1e200])
+@pytest.mark.parametrize("bad", [B[:, :2], B * np.nan, B[:0, :2], [["a", "b", "c"]], B * 1e200])
 def test_a_bad_batch_loses_nothing(bad):
     model = stream([B[:50]])
-    with pytest.raises(ValueError, match=r"features|NaN|0 sample|text|overflows"):
+    with pytest.raises(ValueError, match=r"features|NaN|text|overflows"):
         model.partial_fit(bad)
     assert_accurate(model.partial_fit(B[50:]), B)
 
@@ -116,3 +121,91 @@ def test_an_edit_lasts_until_the_next_batch():
 def test_a_null_axis_whitens_to_zero():
     X = np.c_[B, B.sum(axis=1)]
     assert_array_equal(stream(np.split(X, 4), whiten=True).transform(X)[:, 3], 0)
+
+
+def test_an_empty_batch_changes_nothing():
+    model = IncrementalPCA().partial_fit(B[:0]).partial_fit(B)
+    assert_accurate(model.partial_fit(B[:0], sample_weight=[]), B)
+
+
+@pytest.mark.parametrize("solved", [False, True])
+def test_a_parameter_takes_effect_at_once(solved):
+    model = stream([B[:100], B[100:]])
+    assert not solved or model.transform(B).shape == (200, 3)
+    assert model.set_params(n_components=2).transform(B).shape == (200, 2)
+    model.standardize = True
+    assert_accurate(model, B)
+    edited = model.components_ = -model.components_
+    assert model.set_params(n_components=2, whiten=True).components_ is edited
+    with pytest.raises(ValueError, match="n_components=9"):
+        model.set_params(n_components=9).transform(B)
+
+
+def test_results_are_in_vars_and_reading_them_changes_no_hash():
+    model = stream([B], 2)
+    before = joblib.hash(stream([B], 2))
+    model.transform(B)
+    assert joblib.hash(model) == before
+    assert vars(stream([B], 2)).keys() >= {name for name in vars(PCA().fit(B)) if name[-1] == "_"}
+
+
+def test_copied_attributes_cannot_take_more_rows():
+    fitted, copied = stream([B]), IncrementalPCA()
+    for name, value in vars(fitted).items():
+        if name.endswith("_"):
+            setattr(copied, name, value)
+    assert_allclose(copied.transform(B), fitted.transform(B))
+    for call in (
+        lambda: copied.partial_fit(B),
+        lambda: copied.merge(fitted),
+        lambda: fitted.merge(copied),
+    ):
+        with pytest.raises(ValueError, match=r"use save and gpupca.load, or merge"):
+            call()
+    assert_accurate(copied.fit(B[:50]).partial_fit(B[50:]), B)
+
+
+def test_threads_lose_no_rows_and_see_whole_states():
+    X = decaying(2000, 6)
+    model = stream([X[:10]])
+
+    def work(part):
+        for batch in np.split(part, 50):
+            # All components keep a row's distance from the mean, whichever state they are from.
+            scores = model.partial_fit(batch).transform(X[:2])
+            assert np.linalg.norm(scores[0] - scores[1]) == pytest.approx(
+                np.linalg.norm(X[0] - X[1])
+            )
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(work, np.split(X, 4)))
+    finally:
+        sys.setswitchinterval(interval)
+    assert_accurate(model, np.r_[X[:10], X])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_child_forked_during_a_solve_runs(monkeypatch):
+    model, solving, forked = stream([B], device="cpu"), threading.Event(), threading.Event()
+    eigh = CpuBackend.eigh
+
+    def slow(*arguments):
+        if threading.current_thread().name == "solver":
+            solving.set()
+            forked.wait()
+        return eigh(*arguments)
+
+    monkeypatch.setattr(CpuBackend, "eigh", slow)
+    threading.Thread(target=model.fit_transform, args=[B], name="solver").start()
+    solving.wait()
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: model.partial_fit(B).transform(B), daemon=True
+    )
+    child.start()
+    forked.set()
+    child.join(60)
+    assert child.exitcode == 0

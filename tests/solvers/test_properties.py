@@ -13,7 +13,7 @@ import gpupca
 from gpupca._core.spectrum import Spectrum
 from gpupca._solvers import fit
 
-from ..reference import B, assert_accurate, decaying, planted
+from ..reference import B, assert_accurate, decaying, planted, reference
 
 # GPUPCA_EXAMPLES=1000 searches further, from a fresh seed.
 seeded = settings(
@@ -44,6 +44,66 @@ def data(draw):
     X = X + draw(st.sampled_from([0, 1, 1e3, 1e6])) * rng.standard_normal(columns) * X.std(axis=0)
     X = (X * draw(st.sampled_from([1, 1e-20, 1e15]))).astype(draw(st.sampled_from(["f4", "f8"])))
     return X, draw(st.none() | st.integers(1, min(rows, columns, 25)))
+
+
+@st.composite
+def awkward_data(draw):
+    """Full-rank data from a seed that users pick, in graded units, maybe with one row far out."""
+    rows, columns = draw(st.sampled_from([(40, 3), (300, 12), (400, 130), (900, 300)]))
+    rng = np.random.default_rng(draw(st.sampled_from([0, 1, 42, 123])))
+    X = rng.standard_normal((rows, columns)) / np.arange(1, columns + 1) ** 0.3
+    X += draw(st.sampled_from([0, 0.5])) * X[:, :1] + draw(st.sampled_from([0, 30]))
+    X[draw(st.sampled_from([0, rows // 2]))] *= draw(st.sampled_from([1, 50]))
+    large = rng.permutation(columns)[: draw(st.integers(1, 2))]
+    X[:, large] *= 10.0 ** draw(st.sampled_from([0, 2, 5, 8]))
+    count = draw(st.integers(1, min(columns, 8)))
+    return X.astype(draw(st.sampled_from(["f4", "f8"]))), count
+
+
+def assert_methods(model, X, call=lambda method, X: method(X)):
+    """Compare every method with the reference's."""
+    ref = reference(X, standardize=model.standardize)
+    (rows, columns), count = X.shape, model.n_components_
+    singular = ref.singular
+    variances, loose = singular**2 / ref.divisor, 2e-3 if X.dtype == np.float32 else 1e-5
+    noise = variances[count:].mean() if count < columns else 0
+    assert_allclose(model.explained_variance_, variances[:count], rtol=loose)
+    assert_allclose(model.noise_variance_, noise, rtol=loose)
+    white = call(model.transform, X).astype(float)
+    assert_allclose(white.T @ white / ref.divisor, np.eye(count), atol=loose)
+    # Axes that nearly tie may mix, which these sums over the rows do not notice.
+    errors = call(model.reconstruction_error, X).astype(float).sum()
+    floor = 1e-10 * singular[0] ** 2 * (count == columns)
+    assert errors == pytest.approx((singular[count:] ** 2).sum(), rel=loose, abs=floor)
+    spread = np.r_[variances[:count], np.full(columns - count, noise)]
+    right = -0.5 * (np.log(2 * np.pi * spread).sum() + columns * ref.divisor / rows)
+    assert call(model.score_samples, X).mean() == pytest.approx(right, abs=loose * columns)
+    if count == columns:
+        back = call(model.inverse_transform, white.astype(X.dtype))
+        assert (np.abs(back - X).max(axis=0) <= loose * np.abs(X).max(axis=0)).all()
+
+
+@settings(seeded, max_examples=seeded.max_examples // 2)
+@given(awkward_data(), st.booleans())
+def test_every_method_is_right_in_any_units(backend, solver, case, standardize):
+    X, count = case
+    model = backend.fit(X, count, whiten=True, standardize=standardize, svd_solver=solver)
+    assert_accurate(model, X)
+    assert_methods(model, X, backend.call)
+
+
+@seeded
+@given(awkward_data(), st.booleans(), st.integers(1, 9))
+def test_every_method_is_right_after_one_pass(case, standardize, batches):
+    (X, count), options = case, {"whiten": True, "standardize": standardize}
+    model = gpupca.IncrementalPCA(count, **options)
+    for part in np.array_split(X, batches):
+        model.partial_fit(part)
+    assert_methods(model, X)
+    assert_methods(gpupca.PCA(count, **options).fit(iter(np.array_split(X, batches))), X)
+    stack = gpupca.batched_pca(X[None], count, **options)
+    assert_allclose(stack.explained_variance_[0], model.explained_variance_, rtol=1e-5)
+    assert_allclose(stack.transform(X[None])[0].var(axis=0, ddof=1), 1, rtol=1e-3)
 
 
 def weights_for(X, seed):

@@ -115,3 +115,4 @@ def test_a_worker_killed_in_mid_fit_changes_nothing(cluster, tmp_path):
     rows = need("dask.array").from_array(X, (200, -1)).map_blocks(die_once, meta=X[:0, :0])
     assert_accurate(gpupca.PCA(3).fit(rows), X)
     assert (tmp_path / "died").exists()
+    cluster.wait_for_workers(2)  # A cluster that is closed during a restart can hang.

@@ -231,3 +231,15 @@ def test_dask_does_not_pickle_out():
             pytest.fail("out was pickled")
 
     assert_filled(need("dask.array").from_array(B, 30), np.zeros(B.shape).view(Unpicklable))
+
+
+@pytest.mark.parametrize("name", ["reversed", "pandas", "xarray", "torch"])
+def test_a_stream_of_views_is_refused_as_they_arrive(name):
+    out, wrap = B.copy(), WRAPPERS[name][1]
+    assert_refused((wrap(block) for block in np.split(out, 4)), out)
+    assert_refused(iter([(B[:50], None), (wrap(out[50:]), None)]), out)
+
+
+def test_a_stream_of_second_maps(file):
+    assert_refused(iter([mapped(file, 0)]), mapped(file, 0))
+    assert_filled(iter([mapped(file, 0)]), mapped(file, 200))

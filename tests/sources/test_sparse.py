@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
+from threadpoolctl import threadpool_limits
 
 import gpupca
+from gpupca._backends.cpu import CpuBackend
 
 from ..memory import peak_bytes
 from ..reference import assert_accurate, normal
@@ -67,6 +69,22 @@ def test_duplicate_entries_add_up_and_are_left_alone(sparse_backend, solver, kin
     given = sparse_backend.put(X)
     assert_accurate(sparse_backend.pca(3, svd_solver=solver).fit(given), X)
     assert given.data.size == 600
+
+
+@pytest.mark.parametrize("name", ["auto", "krylov"])
+def test_many_components_make_no_dense_copy(name):
+    rng, rows = np.random.default_rng(0), 100_000
+    parts = rng.random(2 * rows), rng.integers(300, size=2 * rows), np.arange(rows + 1) * 2
+    X = scipy.sparse.csr_array(parts, shape=(rows, 300))
+    with threadpool_limits(2):
+        assert peak_bytes(gpupca.PCA(200, device="cpu", svd_solver=name).fit, X) < 100e6
+
+
+def test_a_search_for_a_share_is_refused_once_it_outgrows_memory(monkeypatch):
+    monkeypatch.setattr(CpuBackend, "free_memory", lambda self: 100e6)
+    X = scipy.sparse.random_array((6000, 5000), density=1e-3, rng=np.random.default_rng(0))
+    with pytest.raises(MemoryError, match="smaller integer"):
+        gpupca.PCA(0.9, device="cpu").fit(X)
 
 
 def test_a_large_matrix_is_never_made_dense():

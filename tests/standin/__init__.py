@@ -58,6 +58,8 @@ def install():
         Device=runtime.Device,
         Stream=runtime.Stream,
         get_current_stream=lambda: runtime.COMPUTE,
+        Memory=memory.Memory,
+        MemoryPointer=lambda allocation, offset: allocation,
         MemoryPool=memory.MemoryPool,
         get_allocator=memory.get_allocator,
         using_allocator=memory.using_allocator,
@@ -68,6 +70,7 @@ def install():
         runtime=_module(
             "cupy.cuda.runtime",
             cupy.cuda.runtime,
+            CUDARuntimeError=runtime.CUDARuntimeError,
             is_hip=False,
             driverGetVersion=lambda: machine.driver,
             getDeviceCount=runtime.device_count,

@@ -98,7 +98,7 @@ class ndarray:
 
     @property
     def data(self):
-        return SimpleNamespace(ptr=self.values.ctypes.data)
+        return SimpleNamespace(ptr=self.values.ctypes.data, mem=self.memory)
 
     def __getitem__(self, index):
         view = np.asarray(self.values[unwrap(index)])
@@ -131,6 +131,7 @@ class ndarray:
         return self
 
     def get(self, out=None):
+        assert self.device.id == current_device(), "the copy would be on another card's stream"
         machine.downloaded += self.values.nbytes
         COMPUTE.synchronize()
         out = np.empty(self.shape, self.dtype) if out is None else out

@@ -1,9 +1,10 @@
 """Allocators and pools. They keep the accounts, while NumPy holds the values."""
 
 import threading
+from collections import defaultdict
 from contextlib import contextmanager
 
-from .runtime import machine
+from .runtime import current_device, machine
 
 _thread = threading.local()
 
@@ -22,7 +23,24 @@ class Allocation:
             self.pool.spare.append(self.size)
 
 
+class Memory(Allocation):
+    """Straight from cudaMalloc."""
+
+
 class MemoryPool:
+    """It has one set of accounts for each card."""
+
+    def __init__(self):
+        self.cards = defaultdict(CardPool)
+
+    def malloc(self, size):
+        return self.cards[current_device()].malloc(size)
+
+    def __getattr__(self, name):
+        return getattr(self.cards[current_device()], name)
+
+
+class CardPool:
     def __init__(self):
         self.used, self.spare, self.limit = 0, [], 0
         machine.pools.append(self)

@@ -1,5 +1,6 @@
 """The tuned CUDA back end, on CuPy."""
 
+import math
 import os
 import sys
 import traceback
@@ -24,6 +25,8 @@ T = TypeVar("T")
 
 #: Below this order cuSOLVER is all latency, and the host's LAPACK is assumed to win.
 HOST_EIGH = 192
+#: Past this order the host would need memory that no plan has counted.
+LARGEST_HOST_EIGH = 1536
 #: The host solves a matrix unless it is expected to take this much longer. It compiles no kernel,
 #: and its time does not depend on waits.
 HOST_PREFERENCE = 1.5
@@ -41,7 +44,6 @@ class CudaBackend(Backend):
     xp, differentiable = compat, False
     #: `block_size` sees to this, so that every pass cuts the same blocks.
     merge_rows = 1
-    scatter_rounding = 4
     memory_advice = cuda.SHORT_OF_MEMORY
 
     def __init__(self, index: int | None) -> None:
@@ -53,6 +55,7 @@ class CudaBackend(Backend):
         self._kept: dict[tuple[int, int, int], Array] = {}
         #: Views of other libraries' memory that queued work may have yet to read.
         self._borrowed: list[Array] = []
+        self._cards_used = {self.device.id}
 
     def try_libraries(self) -> None:
         """Use NVRTC, cuBLAS and cuSOLVER once. CuPy imports without them, and without a driver."""
@@ -78,12 +81,34 @@ class CudaBackend(Backend):
             finally:
                 self.settle()
                 self._kept.clear()
-                if pool.is_overgrown():
-                    pool.release()
+                for index in self._cards_used:
+                    with cupy.cuda.Device(index):
+                        pool.release()
 
     def lasting(self) -> AbstractContextManager[Any]:
         context: AbstractContextManager[Any] = cupy.cuda.using_allocator(self._callers_allocator)
         return context
+
+    def output(self, shape: tuple[int, ...], dtype: Precision, example: Array) -> Array:
+        allocator = cupy.cuda.get_allocator()
+        if interchange.gpu_index(example) == self.device.id:
+            if isinstance(example, cupy.ndarray):
+                allocator = self._callers_allocator
+            elif math.prod(shape) * np.dtype(dtype).itemsize > pool.RESERVE:
+                # Another library can take this as it is, where pooled memory would be copied.
+                allocator = partial(pool.allocate_alone, self._callers_allocator)
+        with cupy.cuda.using_allocator(allocator):
+            return self.empty(shape, dtype)
+
+    def keep(self, array: Array) -> Array:
+        # A small array may be part of a large allocation, all of which it would hold.
+        if not pool.is_overgrown():
+            return array
+        with self.lasting():
+            return array.copy()
+
+    def reserve(self, size: float) -> None:
+        self.reserved = size  # Blocks are sized by `_room`.
 
     def settle(self) -> None:
         for index in {array.device.id for array in self._borrowed}:
@@ -123,11 +148,16 @@ class CudaBackend(Backend):
     def rates(self) -> Rates:
         return cuda.card(self.device.id).rates()
 
+    @property
+    def scatter_rounding(self) -> int:  # type: ignore[override]
+        # A plain product's chunks are too long to show a spike, so one is assumed.
+        return 4 if cuda.card(self.device.id).has_tensor_cores else 10
+
     def eigensolver(self, order: int, seconds: Callable[[Rates], float]) -> Backend:
         host = CpuBackend()
         there = seconds(host.rates()) + 8 * order**2 / DOWNLOAD_RATE
         quicker = order < HOST_EIGH or there < HOST_PREFERENCE * seconds(self.rates())
-        return host if quicker else self
+        return host if quicker and order <= LARGEST_HOST_EIGH else self
 
     # Data movement
 
@@ -152,6 +182,8 @@ class CudaBackend(Backend):
 
     def load(self, block: Array) -> Array:
         home = interchange.gpu_index(block)
+        if home is not None:
+            self._cards_used.add(home)
         if is_sparse(block):
             from cupyx.scipy.sparse import csr_matrix
 
@@ -225,10 +257,10 @@ class CudaBackend(Backend):
 
     def shifted_sums(
         self, block: Array, shift: Array, root_weights: Array | None, dtype: Precision, full: bool
-    ) -> tuple[Array, Array]:
+    ) -> tuple[Array, Array, Array | None]:
         plain = full and dtype == "float32" and root_weights is None and not is_sparse(block)
         if plain and self._suits_tensor_cores(block):
-            return self._tensor_core_sums(block, self.asarray(shift, "float64"))
+            return *self._tensor_core_sums(block, self.asarray(shift, "float64")), None
         return super().shifted_sums(block, shift, root_weights, dtype, full)
 
     def _suits_tensor_cores(self, rows: Array) -> bool:
@@ -247,7 +279,7 @@ class CudaBackend(Backend):
             RuntimeWarning,
             stacklevel=2,
         )
-        return super().shifted_sums(rows, shift, None, "float64", full=True)
+        return super().shifted_sums(rows, shift, None, "float64", full=True)[:2]
 
     def add_outer(self, total: Array, root: Host, sign: int, term: Array | None = None) -> None:
         # Both matrices are symmetric, so either layout serves.

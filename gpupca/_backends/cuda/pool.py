@@ -21,8 +21,19 @@ def allocate(callers: Allocator, size: int) -> Any:
     """Allocate from gpupca's pool, or else from the caller's, which may hold all that is free."""
     try:
         return _pool.malloc(size)
-    except MemoryError:
-        return callers(size)
+    except MemoryError as error:
+        try:
+            return callers(size)
+        except (MemoryError, cupy.cuda.runtime.CUDARuntimeError):  # Each allocator has its own.
+            raise error from None
+
+
+def allocate_alone(callers: Allocator, size: int) -> Any:
+    """Allocate memory that goes straight back to the card when it is freed, if the card has it."""
+    try:
+        return cupy.cuda.MemoryPointer(cupy.cuda.Memory(size), 0)
+    except cupy.cuda.runtime.CUDARuntimeError:
+        return allocate(callers, size)
 
 
 def is_overgrown() -> bool:
@@ -31,8 +42,9 @@ def is_overgrown() -> bool:
 
 
 def release() -> None:
-    """Give the pool's unused memory back to the current GPU."""
-    _pool.free_all_blocks()
+    """Give the pool's unused memory back to the current GPU, if it holds too much."""
+    if is_overgrown():
+        _pool.free_all_blocks()
 
 
 def free_bytes(callers: Allocator) -> int:

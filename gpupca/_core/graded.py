@@ -1,0 +1,62 @@
+"""Spectra of data whose columns are in very different units, to the accuracy of each column.
+
+`eigh` errs by eps times the largest variance, which can be more than all the others. A float64
+scatter itself is better: each entry is good to eps times the product of its two columns' norms.
+"""
+
+import numpy as np
+import scipy.linalg
+
+from .accuracy import RESOLUTION
+from .arrays import EPS, Host
+from .spectrum import Spectrum
+
+#: Columns are graded when their sums of squares differ by more than this factor.
+GRADED = 100.0
+#: The usual SVD errs by eps times the largest singular value. One below this share of it calls for
+#: Jacobi's method, which errs by eps times each, and is ten times slower.
+JACOBI_BELOW = 1e-7
+
+
+def is_graded(squares: Host) -> bool:
+    """Tell whether columns with these sums of squares are in very different units."""
+    return bool(squares.max() > GRADED * squares.min(where=squares > 0, initial=np.inf))
+
+
+def graded_eigh(scatter: Host) -> Spectrum:
+    """Return all eigenpairs of a scatter, as the SVD of its pivoted Cholesky factor."""
+    norms = np.sqrt(np.maximum(scatter.diagonal(), 0))
+    divisors = np.where(norms > 0, norms, np.inf)
+    # As correlations, every column has the same say in the rank.
+    triangle, pivots, rank, _ = scipy.linalg.lapack.dpstrf(
+        (scatter / divisors / divisors[:, None]).T, tol=RESOLUTION, overwrite_a=True
+    )
+    factor = np.zeros(scatter.shape)
+    factor[:rank, pivots - 1] = np.triu(triangle[:rank])
+    del triangle
+    factor *= norms
+    found = graded_svd(factor, rank)
+    # An entry's rounding can give a null direction this much variance.
+    reach = np.minimum((np.abs(found.axes) @ norms) ** 2, found.values[0])
+    values = np.where(found.values > RESOLUTION * reach, found.values, 0)
+    return Spectrum(
+        values, found.axes, found.error + 4 * EPS["float64"] * reach, complete=True
+    ).sorted()
+
+
+def graded_svd(square: Host, rank: int) -> Spectrum:
+    """Return the squared singular values and right vectors of a matrix of at most this rank."""
+    # Householder reflections keep small columns accurate if they meet the large ones first.
+    order = np.argsort(-np.abs(square).max(axis=0), kind="stable")
+    singular, axes = scipy.linalg.svd(square[:, order], overwrite_a=True, check_finite=False)[1:]
+    error = 8 * EPS["float64"] * singular[0] * singular
+    columns = np.abs(square).max(axis=0)
+    faint = JACOBI_BELOW * singular[0]
+    if singular[max(rank - 1, 0)] < faint and ((columns > 0) & (columns < faint)).any():
+        scaled, _, vectors, scale, _, failed = scipy.linalg.lapack.dgejsv(
+            square[:, order], joba=0, overwrite_a=True
+        )
+        if failed:
+            raise np.linalg.LinAlgError("The Jacobi SVD did not converge.")
+        singular, axes, error = scaled * (scale[0] / scale[1]), vectors.T, np.zeros(len(scaled))
+    return Spectrum(singular**2, axes[:, np.argsort(order)], error, complete=True)

@@ -1,0 +1,59 @@
+"""The one rule for rank: which variances are only the rounding of the stored values.
+
+Each column is judged in its own units. Its values are uncertain by a share of its deviation and by
+a share of its mean, and a direction is null when its deviation is no more than that of the
+uncertainty along it. The largest variance plays no part, so a column in large units hides nothing.
+A solver reports as exactly 0 what it cannot tell from 0, which is then null too.
+
+Leading dimensions of the arrays are a stack of models.
+"""
+
+from typing import Any
+
+from .accuracy import PROMISE
+from .arrays import EPS, Array, Precision
+
+
+def is_constant(xp: Any, deviation: Array, mean: Array, stored: Precision) -> Array:
+    """Mark the columns that vary by no more than the last digit of their values."""
+    return deviation <= max(EPS[stored], 2 * EPS["float64"]) * xp.abs(mean)
+
+
+def column_rounding(
+    xp: Any, variances: Array, mean: Array, rows: float, stored: Precision
+) -> Array:
+    """Return the variance that rounding may account for in each column."""
+    # A column cannot hold more rounding than it has variance. The 2 is a margin for equality.
+    from_mean = xp.minimum((EPS[stored] * mean) ** 2, 2 * variances)
+    # Among few rows, noise in many columns lines up by chance (Marchenko and Pastur).
+    chance = max(1.0, (1 + (variances.shape[-1] / rows) ** 0.5) / 3)
+    return chance**2 * (PROMISE[stored].singular_floor ** 2 * variances + from_mean)
+
+
+def model_rounding(
+    xp: Any,
+    axes: Array,
+    variances: Array,
+    noise: Array,
+    mean: Array,
+    rows: float,
+    stored: Precision,
+) -> Array:
+    """Return `column_rounding` from a model's attributes. `mean` is in the units of the axes."""
+    columns = (variances[..., None, :] @ (axes * axes))[..., 0, :] + noise
+    return column_rounding(xp, columns, mean, rows, stored)
+
+
+def is_null(axes: Array, variances: Array, rounding: Array) -> Array:
+    """Mark the components that hold only rounding."""
+    return variances <= ((axes * axes) @ rounding[..., None])[..., 0]
+
+
+def is_null_residual(xp: Any, axes: Array, variance: Array, rounding: Array, eps: float) -> Array:
+    """Tell whether `variance`, the total that the axes leave, is only rounding.
+
+    `eps` is the precision of the axes' entries.
+    """
+    uncovered = 1 - xp.sum(axes * axes, axis=-2)
+    uncovered = xp.where(uncovered > 8 * eps, uncovered, xp.zeros_like(uncovered))
+    return variance <= xp.sum(uncovered * rounding, axis=-1)

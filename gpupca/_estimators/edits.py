@@ -1,0 +1,100 @@
+"""Keeping a model's methods right when its attributes have been sliced, reordered or assigned."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Self
+
+import numpy as np
+
+from .._core.arrays import Host
+
+#: Two axes are the same, but for sign and rounding, when their marks are this close.
+SAME_MARK = 2e-5
+
+
+@dataclass(frozen=True)
+class Record:
+    """What a fit left in the attributes, against which an edit shows."""
+
+    variances: Host
+    noise: float
+    #: The number of directions over which the noise variance is the mean.
+    noise_directions: float
+    #: Two numbers that identify each axis.
+    marks: Host
+    standardized: bool
+
+    @classmethod
+    def of(cls, attributes: Mapping[str, Any], noise_directions: float) -> Self:
+        return cls(
+            variances=np.array(attributes["explained_variance_"], float),
+            noise=float(attributes["noise_variance_"]),
+            noise_directions=float(noise_directions),
+            marks=_marks(np.asarray(attributes["components_"])),
+            standardized=attributes["scale_"] is not None,
+        )
+
+    def origins(self, axes: Host) -> Host:
+        """Return which fitted component each axis is, or -1 for one that was assigned."""
+        marks, origins = _marks(axes), np.arange(len(axes))
+        fitted = self.marks[: len(axes)]
+        if fitted.shape == marks.shape and np.abs(marks - fitted).max(initial=0) < SAME_MARK:
+            return origins
+        for index, mark in enumerate(marks):
+            (matches,) = np.nonzero(np.abs(self.marks - mark).max(axis=1) < SAME_MARK)
+            origins[index] = index if index in matches else matches[0] if len(matches) else -1
+        return origins
+
+
+def paired_variances(record: Record | None, axes: Host, variances: Host) -> Host:
+    """Return the variance of each axis, or refuse if an edit has parted the two."""
+    count = len(axes)
+    origins = np.full(count, -1) if record is None else record.origins(axes)
+    (moved,) = np.nonzero(origins != np.arange(count))
+    if len(variances) < count or (len(variances) > count and len(moved)):
+        raise ValueError(
+            f"components_ has {count} rows, and explained_variance_ has {len(variances)} entries. "
+            "Assign or slice them together."
+        )
+    if record is not None and len(moved):
+        moved = moved[(origins[moved] >= 0) & (moved < len(record.variances))]
+        stayed = variances[moved] == record.variances[moved]
+        if (stayed & (variances[moved] != record.variances[origins[moved]])).any():
+            raise ValueError(
+                "The rows of components_ were reordered, and explained_variance_ was not. Index "
+                "both in the same way."
+            )
+    return variances[:count]
+
+
+def current_noise(record: Record | None, axes: Host, variances: Host, noise: float) -> float:
+    """Return the noise variance, with that of any components that were cut, unless it was set."""
+    count = len(axes)
+    if record is None or noise != record.noise or count >= len(record.variances):
+        return noise
+    kept = record.origins(axes)
+    if (kept < 0).any():
+        if not np.array_equal(variances, record.variances[:count]):
+            raise ValueError(
+                "components_ was replaced by fewer axes, so noise_variance_ no longer holds. "
+                "Assign it too: it is the mean variance in the directions that they leave."
+            )
+        kept = np.arange(count)
+    dropped = np.delete(record.variances, kept)
+    total = noise * record.noise_directions + dropped.sum()
+    return float(total / (record.noise_directions + len(dropped)))
+
+
+def _marks(axes: Host) -> Host:
+    marks: Host = np.abs(axes @ _probes(axes.shape[1], axes.dtype == np.float32)).astype(float)
+    return marks
+
+
+@lru_cache(maxsize=4)
+def _probes(width: int, narrow: bool) -> Host:
+    """Return two arbitrary columns. Saved models depend on them, so they are integer formulas."""
+    index = np.arange(1, width + 1)[:, None]
+    squares = (index * [40_503, 25_117] % [65_521, 65_519]) ** 2 % [8_191, 8_179]
+    probes: Host = (squares / 4096 - 1).astype("float32" if narrow else "float64")
+    return probes

@@ -1,0 +1,120 @@
+"""An estimator's attributes as a stored state, and back, from any format."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from .._core.arrays import is_sparse
+from .._core.moments import Moments, diagonal
+from .._solvers.stream import Seen
+from . import formats
+from .edits import Record
+from .formats import State
+
+#: The attributes that are stored besides the parameters and the public results.
+PRIVATE = frozenset({"_labels", "_record", "_seen", "_sklearn_output_config"})
+
+
+def is_fitted_name(name: str) -> bool:
+    return name.endswith("_") and not name.startswith("_")
+
+
+def to_state(attributes: dict[str, Any]) -> State:
+    """Replace the attributes that are private objects by the format's keys."""
+    state = dict(attributes)
+    if (names := state.get("feature_names_in_")) is not None:
+        state["feature_names_in_"] = list(names)
+    if (labels := state.pop("_labels", None)) is not None:
+        state["features.labels"] = labels
+    if (output := state.pop("_sklearn_output_config", {}).get("transform")) is not None:
+        state["sklearn.output"] = output
+    if (record := state.pop("_record", None)) is not None:
+        state |= {
+            "record.variances": record.variances,
+            "record.noise": record.noise,
+            "record.noise_directions": record.noise_directions,
+            "record.marks": record.marks,
+            "record.standardized": record.standardized,
+        }
+    if (seen := state.pop("_seen", None)) is not None:
+        state |= _stream_state(seen.on_host())
+    return state
+
+
+def _stream_state(seen: Seen) -> State:
+    moments = seen.moments
+    state = {
+        "moments.count": moments.count,
+        "moments.weight": moments.weight,
+        "moments.weight_squares": moments.weight_squares,
+        "moments.anchor": moments.anchor,
+        "moments.offset": moments.offset,
+        "moments.scatter": moments.squares if seen.rows else moments.scatter,
+        "moments.energy": moments.energy,
+        "moments.dtype": seen.dtype,
+    }
+    for index, block in enumerate(seen.rows):
+        state[f"rows.{index}"] = block.data if is_sparse(block) else block
+        if is_sparse(block):
+            state |= {f"rows.{index}.indices": block.indices, f"rows.{index}.indptr": block.indptr}
+    return state | ({} if seen.weights is None else {"rows.weights": seen.weights})
+
+
+def from_state(version: int, state: State) -> dict[str, Any]:
+    """Undo `to_state`, for a state of this format or an earlier one."""
+    attributes = {key: value for key, value in state.items() if "." not in key}
+    if "feature_names_in_" in state:
+        attributes["feature_names_in_"] = np.array(state["feature_names_in_"], object)
+    if "features.labels" in state:
+        attributes["_labels"] = state["features.labels"]
+    if "sklearn.output" in state:
+        attributes["_sklearn_output_config"] = {"transform": state["sklearn.output"]}
+    if "record.marks" in state:
+        attributes["_record"] = Record(
+            variances=np.asarray(state["record.variances"]),
+            noise=float(state["record.noise"]),
+            noise_directions=float(state["record.noise_directions"]),
+            marks=np.reshape(state["record.marks"], (-1, 2)),
+            standardized=bool(state["record.standardized"]),
+        )
+    elif version == 1 and formats.RESULTS.keys() <= state.keys():
+        attributes["_record"] = _format_1_record(state)
+    if "moments.count" in state:
+        attributes["_seen"] = _stream(state)
+    return attributes
+
+
+def _format_1_record(state: State) -> Record:
+    """Format 1 has no record. Where variances were cut, the singular values still give them."""
+    variances, singular = (
+        np.asarray(state[key], float) for key in ("explained_variance_", "singular_values_")
+    )
+    if 0 < len(variances) < len(singular) and singular[0] > 0:
+        cut = variances[0] * (singular[len(variances) :] / singular[0]) ** 2
+        variances = np.concatenate([variances, cut])
+    directions = min(state["n_samples_"], state["n_features_in_"]) - len(variances)
+    return Record.of(state | {"explained_variance_": variances}, max(directions, 0))
+
+
+def _stream(state: State) -> Seen:
+    scatter = np.ascontiguousarray(state["moments.scatter"], float)
+    moments = Moments(
+        count=int(state["moments.count"]),
+        weight=float(state["moments.weight"]),
+        weight_squares=float(state["moments.weight_squares"]),
+        anchor=np.asarray(state["moments.anchor"], float),
+        offset=np.asarray(state["moments.offset"], float),
+        squares=diagonal(scatter).copy(),
+        scatter=scatter if scatter.ndim == 2 else None,
+        energy=np.asarray(state["moments.energy"], float),
+    )
+    rows = tuple(_block(state, key, len(moments.anchor)) for key in formats.row_keys(state))
+    return Seen(moments, state["moments.dtype"], "cpu", rows, state.get("rows.weights"))
+
+
+def _block(state: State, key: str, width: int) -> Any:
+    if f"{key}.indptr" not in state:
+        return np.asarray(state[key])
+    parts = state[key], state[f"{key}.indices"], state[f"{key}.indptr"]
+    return scipy.sparse.csr_array(parts, shape=(len(parts[2]) - 1, width))
