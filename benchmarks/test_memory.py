@@ -57,6 +57,7 @@ def compare(report, monkeypatch):
     watch(stacked, "stack_memory", lambda _, sizes: sizes[0] + threads.available() * sizes[1])
 
     def run(job, call, known=0):
+        estimates[:] = [0]
         peak = peak_bytes(call)
         estimate, blocks = max(estimates) + known, BLOCKS * threads.available()
         report(

@@ -13,7 +13,7 @@ from .._core.arrays import Array, Host, Precision, is_sparse
 from .._core.moments import diagonal
 from .._core.spectrum import descending_eigh
 from . import interchange
-from .memory import NEGLIGIBLE, host_memory
+from .memory import host_memory
 
 T = TypeVar("T")
 #: Which rows or columns a block holds, and how to read it.
@@ -84,8 +84,7 @@ class Backend:
     workers = 1
     #: Bytes that the running solver needs, which a cache of blocks must leave free.
     reserved = 0.0
-    #: Bytes that are left for blocks and for the workers' own results.
-    spare = np.inf
+    _spare: float | None = None
     #: An unknown library may run float32 products in TF32 or bfloat16 (PyTorch's autocast).
     exact_float32 = False
     #: The worst rounding of a float32 scatter, as a multiple of BLAS's.
@@ -133,8 +132,13 @@ class Backend:
 
     def reserve(self, size: float) -> None:
         """Set aside the bytes that a solver will need."""
-        self.reserved = size
-        self.spare = self.free_memory() - size if size > NEGLIGIBLE / 8 else np.inf
+        self.reserved, self._spare = size, None
+
+    def spare_memory(self) -> float:
+        """Return the bytes left for blocks, as they were when the solver first asked."""
+        if self._spare is None:
+            self._spare = self.free_memory() - self.reserved
+        return self._spare
 
     def keep(self, array: Array) -> Array:
         """Return the array, or a copy, in memory that may outlive the call."""

@@ -1,8 +1,7 @@
 """A fitted model as functions of rows: scores, reconstructions, residuals and likelihoods."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -33,8 +32,7 @@ def unscaled_axes(xp: Array, axes: Array, variances: Array | None, scale: Array 
     return axes if scale is None else axes * scale[..., None, :]
 
 
-@dataclass(frozen=True)
-class Projection:
+class Projection(NamedTuple):
     """The attributes that make up a model. Each method prepares a function for one device."""
 
     mean: Host
@@ -50,8 +48,7 @@ class Projection:
         """Prepare `transform` for about `size` stored values."""
         matrix, dtype = self.axes, self._precision(dtype)
         if self.whiten and len(matrix):
-            axes, variances = matrix.astype(float, copy=False), self._variances()
-            matrix = axes * whitening(np, axes, variances, self._rounding(axes))[:, None]
+            matrix = matrix * self._whitening()[:, None]
         if self.scale is not None:
             matrix = matrix / self.scale
         # Seeing whether the mean is small costs as much as shifting a small input.
@@ -106,7 +103,7 @@ class Projection:
             return self
         signal = np.sqrt(np.maximum(self._variances() - self.noise, 0))
         _, singular, axes = np.linalg.svd(signal[:, None] * self.axes, full_matrices=False)
-        return replace(self, axes=axes, variances=singular**2 + self.noise)
+        return self._replace(axes=axes, variances=singular**2 + self.noise)
 
     def is_orthonormal(self) -> bool:
         """Tell whether the axes are orthonormal, from what they do to one arbitrary vector."""
@@ -119,6 +116,15 @@ class Projection:
 
     def _stored(self) -> Precision:
         return "float32" if self.axes.dtype == np.float32 else "float64"
+
+    def _whitening(self) -> Host:
+        variances = self._variances()
+        total = variances.sum() + self.noise * len(self.mean)
+        if variances.min() > rank.most_rounding(total, self._mean(), self.rows, self._stored()):
+            return variances**-0.5
+        axes = self.axes.astype(float, copy=False)
+        factors: Host = whitening(np, axes, variances, self._rounding(axes))
+        return factors
 
     def _rounding(self, axes: Host) -> Host:
         rounding: Host = rank.model_rounding(

@@ -8,6 +8,7 @@ A solver reports as exactly 0 what it cannot tell from 0, which is then null too
 Leading dimensions of the arrays are a stack of models.
 """
 
+import math
 from typing import Any
 
 from .accuracy import PROMISE
@@ -25,9 +26,19 @@ def column_rounding(
     """Return the variance that rounding may account for in each column."""
     # A column cannot hold more rounding than it has variance. The 2 is a margin for equality.
     from_mean = xp.minimum((EPS[stored] * mean) ** 2, 2 * variances)
-    # Among few rows, noise in many columns lines up by chance (Marchenko and Pastur).
-    chance = max(1.0, (1 + (variances.shape[-1] / rows) ** 0.5) / 3)
-    return chance**2 * (PROMISE[stored].singular_floor ** 2 * variances + from_mean)
+    from_spread = PROMISE[stored].singular_floor ** 2 * variances
+    return _chance(variances.shape[-1], rows) * (from_spread + from_mean)
+
+
+def most_rounding(total: float, mean: Array, rows: float, stored: Precision) -> float:
+    """Bound the sum of `column_rounding`, cheaply, from the total variance."""
+    from_spread = PROMISE[stored].singular_floor ** 2 * total
+    return _chance(len(mean), rows) * (from_spread + EPS[stored] ** 2 * float(mean @ mean))
+
+
+def _chance(columns: int, rows: float) -> float:
+    """Among few rows, noise in many columns lines up by chance (Marchenko and Pastur)."""
+    return max(1.0, (1 + math.sqrt(columns / rows)) / 3) ** 2
 
 
 def model_rounding(

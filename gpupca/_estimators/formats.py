@@ -1,7 +1,7 @@
 """What a stored model holds, key by key. No class defines it, so no refactoring can change it.
 
 A state is a flat dict of numbers, strings, lists and NumPy arrays, which files and pickles both
-carry. docs/api.md describes it. A change raises `FORMAT` and adds a step to `migrate`.
+carry. docs/api.md describes it. A change raises `FORMAT` and adds a step to `storage.from_state`.
 """
 
 from numbers import Real

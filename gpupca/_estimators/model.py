@@ -39,6 +39,8 @@ from . import archive, edits, formats, storage
 
 #: An instance's own dict, whatever a subclass makes of `__dict__`.
 _DICT = vars(next(kind for kind in BaseEstimator.__mro__ if "__dict__" in vars(kind)))["__dict__"]
+#: What every method needs; then whitening; then the likelihood.
+_NEEDED = ("components_", "mean_", "explained_variance_", "noise_variance_")
 
 
 class _Loadings:
@@ -333,9 +335,7 @@ class Model(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
         self, state: dict[str, Any], *, variances: bool = False, noise: bool = False
     ) -> Projection:
         """Return the model. Only what a method says that it needs must be there and agree."""
-        needed = ["components_", "mean_"]
-        needed += ["explained_variance_"] * (variances or noise) + ["noise_variance_"] * noise
-        for name in needed:
+        for name in _NEEDED[: 4 if noise else 3 if variances else 2]:
             if name not in state:
                 check_is_fitted(self)
                 raise NotFittedError(f"This {type(self).__name__} has no {name}. Fit or assign it.")
@@ -412,6 +412,8 @@ class Model(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
 
 def _for_each_feature(name: str, value: Any, axes: Host) -> Host:
     values = np.asarray(value, float)
-    if values.shape not in ((), axes.shape[1:]):
+    if values.shape == axes.shape[1:]:
+        return values
+    if values.ndim:
         raise ValueError(f"{name} has shape {values.shape}, and components_ has {axes.shape}.")
-    return values if values.ndim else np.full(axes.shape[1], values)
+    return np.full(axes.shape[1], values)

@@ -116,35 +116,35 @@ def checked_eigh(
         )
         # No column has more near copies than there are columns, so counting them is often needless.
         error = fixed + rounding_error(backend, vectors, energy * (worst * data.order), data.dtype)
+        if (error < np.minimum(values, tolerance.variance(values, found.values[0]))).all():
+            return found, wanted, wanted
+        exposure = energy * worst * multiplicity(backend, matrix, energy)
+        error = fixed + rounding_error(backend, vectors, exposure, data.dtype)
         good = tolerance.trusted(values, error, found.values[0])
-        if good < wanted or (values <= error).any():
-            exposure = energy * worst * multiplicity(backend, matrix, energy)
-            error = fixed + rounding_error(backend, vectors, exposure, data.dtype)
-            good = tolerance.trusted(values, error, found.values[0])
-        return replace(found, values=accuracy.resolved(found.values, error[:good])), good, wanted
+        found = replace(found, values=accuracy.resolved(found.values, error[:good]))
+        if good == wanted:
+            return found.sorted(), good, wanted
+        return found, min(good, int(np.argmin(np.append(found.values > 0, False)))), wanted
 
     found = leading(backend, problem, matrix, tolerance)
     found, good, wanted = check(found, accuracy.eigh_error(found.values))
-    if good < wanted and data.dtype == "float32":
+    if good == wanted:
+        return data.spectrum(found)
+    if data.dtype == "float32":
         return Shortfall.PRECISION
-    if good < wanted and not data.transposed and is_graded(problem.squares):
+    if _explains_all(data, found.values, found.axes[:good, :]):
+        values = np.where(np.arange(len(found.values)) < good, found.values, 0)
+        return data.spectrum(Spectrum(values, found.axes))
+    if not data.transposed and is_graded(problem.squares):
         del found
         found, good, wanted = check(
             replace(graded_eigh(backend.to_host(matrix)), complete=False), 0
         )
-    if good < wanted:
-        good = min(good, int(np.argmin(np.append(found.values > 0, False))))
-        if _explains_all(data, found.values, found.axes[:good, :]):
-            found = Spectrum(
-                np.where(np.arange(len(found.values)) < good, found.values, 0), found.axes
-            )
-        else:
-            whole = found.axes.shape[0] == data.order
-            values, vectors = (
-                (found.values, found.axes) if whole else backend.eigh(matrix, data.order)
-            )
-            found = _refine(data, values, data.backend.asarray(vectors), good)
-    return data.spectrum(found.sorted())
+        if good == wanted:
+            return data.spectrum(found)
+    whole = found.axes.shape[0] == data.order
+    values, vectors = (found.values, found.axes) if whole else backend.eigh(matrix, data.order)
+    return data.spectrum(_refine(data, values, data.backend.asarray(vectors), good).sorted())
 
 
 def _explains_all(data: Standardized, values: Host, known: Array) -> bool:

@@ -127,9 +127,8 @@ def finish(backend: Backend, problem: Problem, spectrum: Spectrum, solver: str) 
     left = spectrum.remainder
     if left is None:
         left = difference(problem, replace(spectrum, values=values), count)
-    rounding = problem.rounding()
-    if 0 < left <= rounding.sum():
-        exact = backend.to_host(spectrum.axes[:count, :])
+    if 0 < left <= problem.most_rounding():
+        exact, rounding = backend.to_host(spectrum.axes[:count, :]), problem.rounding()
         left = 0 if rank.is_null_residual(np, exact, left, rounding, EPS["float64"]) else left
     moments = problem.moments
     others = min(max(moments.count, moments.effective_count), problem.columns) - count

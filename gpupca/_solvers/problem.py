@@ -119,6 +119,13 @@ class Problem:
         )
         return rounding
 
+    def most_rounding(self) -> float:
+        """Bound the sum of `rounding`."""
+        weight, mean = self.moments.weight, self.scaled(self.mean)
+        return weight * rank.most_rounding(
+            self.total / weight, mean, self.moments.count, self.dtype
+        )
+
     def wanted(self, values: Host) -> int:
         """Return how many leading eigenpairs must be right, given those found so far."""
         if self.request.fraction is not None:

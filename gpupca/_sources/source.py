@@ -271,15 +271,19 @@ class Source:
         line = stored * (4 if self.dtype == "float32" else 8)
         size = int(backend.block_size(resident, line, length or np.inf) / line)
         size = max(size, min(8 * job.result, backend.merge_rows), 1)
-        workers = backend.workers
-        if parallel and workers > 1:
+        workers = backend.workers if parallel else 1
+        # A block may be held as it was read, joined to others, and centred in float64.
+        row_bytes, result_bytes = BLOCK_COPIES * 8 * values, 32 * across * job.result
+        demand = workers * (row_bytes * min(size, length or size) + result_bytes)
+        # Blocks grow with the solver's matrix. Beside a small one, they are not worth a query.
+        tight = demand > memory.NEGLIGIBLE and backend.reserved > memory.NEGLIGIBLE / 2
+        room = backend.spare_memory() / 2 if tight else np.inf
+        if workers > 1:
             # Every worker needs enough rows to repay its own copy of the result.
             enough = (length or np.inf) >= workers * max(job.result, 1)
-            room = min(THREADED_MEMORY, backend.spare / 2)
-            parallel = enough and 32 * workers * across * job.result < room
-        # A block may be held as it was read, joined to others, and centred in float64.
-        in_flight = BLOCK_COPIES * (workers + 1 if parallel else 1) * 8 * values
-        size = int(min(size, max(backend.spare / 2 / in_flight, FEWEST_ROWS)))
+            parallel = enough and workers * result_bytes < min(THREADED_MEMORY, room)
+        in_flight = workers + 1 if parallel else 1
+        size = int(min(size, max(room / (in_flight * row_bytes), FEWEST_ROWS)))
         if parallel and length and workers > 1:
             size = -(-length // (workers * -(-length // (workers * size))))
         results = backend.run(

@@ -119,7 +119,9 @@ resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 10*
 class Unread:
     dtype, chunks = np.dtype("f4"), None
     def __init__(self, *shape): self.shape = shape
-    def __getitem__(self, index): raise AssertionError("the data was read")
+    def __getitem__(self, index):
+        assert index[0].stop == 0, "the data was read"
+        return np.empty((0, 0), "f4")
 small = gpupca.PCA(device="cpu").fit(np.eye(3))
 for call, X in [
     (gpupca.PCA(device="cpu").fit, Unread(15_000, 15_000)),

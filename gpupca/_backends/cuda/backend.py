@@ -107,8 +107,8 @@ class CudaBackend(Backend):
         with self.lasting():
             return array.copy()
 
-    def reserve(self, size: float) -> None:
-        self.reserved = size  # Blocks are sized by `_room`.
+    def spare_memory(self) -> float:
+        return np.inf  # `block_size` has seen to it.
 
     def settle(self) -> None:
         for index in {array.device.id for array in self._borrowed}:
