@@ -16,6 +16,12 @@ GRADED = 100.0
 #: The usual SVD errs by eps times the largest singular value. One below this share of it calls for
 #: Jacobi's method, which errs by eps times each, and is ten times slower.
 JACOBI_BELOW = 1e-7
+#: Columns are factored together if their norms are within this ratio.
+GROUP_RANGE = 1e-2
+#: What a column cannot resolve is kept out of columns that are this much smaller.
+FAR_SMALLER = 1e-5
+#: A method that mixes all columns fails beside a column with this share of the variance.
+BEYOND_MIXING = 1e-20
 
 
 def is_graded(squares: Host) -> bool:
@@ -23,25 +29,53 @@ def is_graded(squares: Host) -> bool:
     return bool(squares.max() > GRADED * squares.min(where=squares > 0, initial=np.inf))
 
 
+def is_beyond_mixing(squares: Host) -> bool:
+    """Tell whether some column is too small for a method that mixes all columns."""
+    return bool(squares.min(where=squares > 0, initial=np.inf) < BEYOND_MIXING * squares.sum())
+
+
 def graded_eigh(scatter: Host) -> Spectrum:
     """Return all eigenpairs of a scatter, as the SVD of its pivoted Cholesky factor."""
+    found = graded_svd(*_pivoted_cholesky(scatter))
     norms = np.sqrt(np.maximum(scatter.diagonal(), 0))
-    divisors = np.where(norms > 0, norms, np.inf)
-    # As correlations, every column has the same say in the rank.
-    triangle, pivots, rank, _ = scipy.linalg.lapack.dpstrf(
-        (scatter / divisors / divisors[:, None]).T, tol=RESOLUTION, overwrite_a=True
-    )
-    factor = np.zeros(scatter.shape)
-    factor[:rank, pivots - 1] = np.triu(triangle[:rank])
-    del triangle
-    factor *= norms
-    found = graded_svd(factor, rank)
     # An entry's rounding can give a null direction this much variance.
     reach = np.minimum((np.abs(found.axes) @ norms) ** 2, found.values[0])
     values = np.where(found.values > RESOLUTION * reach, found.values, 0)
     return Spectrum(
         values, found.axes, found.error + 4 * EPS["float64"] * reach, complete=True
     ).sorted()
+
+
+def _pivoted_cholesky(scatter: Host) -> tuple[Host, int]:
+    """Return a square F with ``F.T @ F`` equal to the scatter, and the rank that it resolves.
+
+    Larger columns come first, a group at a time, so that what one of them cannot resolve is not
+    mistaken for a part of a far smaller one.
+    """
+    norms = np.sqrt(np.maximum(scatter.diagonal(), 0))
+    live = np.argsort(-norms, kind="stable")[: np.count_nonzero(norms)]
+    divisors = np.where(norms > 0, norms, np.inf)
+    factor, rank, pivoted = np.zeros(scatter.shape), 0, np.zeros(len(norms), bool)
+    while len(live):
+        size = np.count_nonzero(norms[live] >= GROUP_RANGE * norms[live[0]])
+        group, live = live[:size], live[size:]
+        # As correlations, every column of the group has the same say in the rank.
+        schur = scatter[group] / divisors
+        schur /= divisors[group, None]
+        schur -= factor[:rank, group].T @ factor[:rank]
+        if not schur[np.arange(size), group].max() > RESOLUTION:
+            continue
+        triangle, order, count, _ = scipy.linalg.lapack.dpstrf(schur[:, group], tol=RESOLUTION)
+        chosen, triangle = order[:count] - 1, np.triu(triangle[:count, :count])
+        rows = factor[rank : rank + count]
+        rows[:] = scipy.linalg.solve_triangular(
+            triangle, schur[chosen], trans="T", check_finite=False
+        )
+        rows[:, pivoted | (FAR_SMALLER * norms > norms[group[0]])] = 0
+        rows[:, group[chosen]] = triangle
+        pivoted[group[chosen]], rank = True, rank + count
+    factor *= norms
+    return factor, rank
 
 
 def graded_svd(square: Host, rank: int) -> Spectrum:

@@ -8,6 +8,7 @@ from scipy.linalg import solve_triangular
 
 from . import rank
 from .arrays import EPS, Array, Device, Host, Precision
+from .graded import BEYOND_MIXING
 from .tiles import SMALL_MEAN, Centring, Tile
 
 #: Maps a chunk of rows to its results.
@@ -158,8 +159,9 @@ class Projection(NamedTuple):
         variances: Host = np.maximum(self._variances(), self.noise)
         axes, (count, width) = self.axes.astype(float, copy=False), self.axes.shape
         rounding, left = self._rounding(axes), self.noise * (width - count)
+        eps = EPS[self._stored()]
         if rank.is_null(axes, variances, rounding).any() or (
-            count < width and rank.is_null_residual(np, axes, left, rounding, EPS[self._stored()])
+            count < width and rank.is_null_residual(np, axes, variances, left, None, rounding, eps)
         ):
             raise np.linalg.LinAlgError(
                 "The model's covariance is singular, so it has no precision or likelihood: its "
@@ -204,6 +206,9 @@ class Projection(NamedTuple):
         scale = unit * (np.ones(width) if self.scale is None else self.scale)
         centring = Centring.split(self.mean, None, scale, dtype).on(device)
         axes = device.asarray(self._exact_axes() if faint else self.axes, dtype)
+        twice = (
+            faint and smallest < BEYOND_MIXING * self._variances().max() and self.is_orthonormal()
+        )
         factors = None if weights is None else device.asarray(weights, dtype)
 
         def distances(rows: Array) -> Array:
@@ -214,6 +219,8 @@ class Projection(NamedTuple):
                 # |row|² - |scores|² would cancel where the model fits well.
                 residuals = scores @ axes
                 residuals -= rows
+                if twice:  # Or the rounding of the largest columns would swamp the others.
+                    residuals -= (residuals @ axes.T) @ axes
                 total = total + device.squares(residuals.T)
             return total
 

@@ -14,6 +14,9 @@ from typing import Any
 from .accuracy import PROMISE
 from .arrays import EPS, Array, Precision
 
+#: A column counts as explained when the components leave no more than this share of its variance.
+UNEXPLAINED = 1e-3
+
 
 def is_constant(xp: Any, deviation: Array, mean: Array, stored: Precision) -> Array:
     """Mark the columns that vary by no more than the last digit of their values."""
@@ -60,11 +63,24 @@ def is_null(axes: Array, variances: Array, rounding: Array) -> Array:
     return variances <= ((axes * axes) @ rounding[..., None])[..., 0]
 
 
-def is_null_residual(xp: Any, axes: Array, variance: Array, rounding: Array, eps: float) -> Array:
-    """Tell whether `variance`, the total that the axes leave, is only rounding.
+def is_null_residual(
+    xp: Any,
+    axes: Array,
+    variances: Array,
+    left: Array,
+    columns: Array | None,
+    rounding: Array,
+    eps: float,
+) -> Array:
+    """Tell whether `left`, the variance that the axes leave in all, is only rounding.
 
-    `eps` is the precision of the axes' entries.
+    `columns` is each column's variance, if it is known. `eps` is the precision of the axes.
     """
     uncovered = 1 - xp.sum(axes * axes, axis=-2)
     uncovered = xp.where(uncovered > 8 * eps, uncovered, xp.zeros_like(uncovered))
-    return variance <= xp.sum(uncovered * rounding, axis=-1)
+    explained = (variances[..., None, :] @ (axes * axes))[..., 0, :]
+    if columns is None:
+        columns = explained + uncovered * left / max(axes.shape[-1] - axes.shape[-2], 1)
+    # The rounding of large columns must not cover for a small one that is left unexplained.
+    all_explained = xp.all(columns - explained <= rounding + UNEXPLAINED * columns, axis=-1)
+    return (left <= 0) | (all_explained & (left <= xp.sum(uncovered * rounding, axis=-1)))

@@ -45,7 +45,8 @@ def write(path: str | os.PathLike[str], kind: str, parameters: State, fitted: St
             if array.dtype.hasobject:
                 raise InvalidStateError(f"{name} holds Python objects")
         values = {name: value for name, value in fitted.items() if name not in arrays}
-        text = json.dumps(header | {"values": values, "arrays": [*arrays]}, default=_plain)
+        shapes = {name: array.shape for name, array in arrays.items()}
+        text = json.dumps(header | {"values": values, "arrays": shapes}, default=_plain)
     except InvalidStateError as error:
         raise ValueError(f"The model cannot be saved: {error}. Mend that attribute.") from None
 
@@ -117,8 +118,12 @@ def _read(file: IO[bytes]) -> tuple[int, str, State, State]:
         if sum(entry.compress_size for entry in entries.values()) > size:
             raise InvalidStateError("it declares more data than it holds")
         header = json.loads(_read_array(archive, entries.pop(HEADER)).tobytes())
-        _check_header(header, set(entries))
+        _check_header(header)
         arrays = {name: _read_array(archive, entry)[()] for name, entry in entries.items()}
+    # The zip directory has no checksum, so damage to it could hide an entry.
+    shapes = {name: list(np.shape(array)) for name, array in arrays.items()}
+    if header["format"] > 1 and header["arrays"] != shapes:
+        raise InvalidStateError("its arrays are not those that it lists")
     fitted = header["values"] | arrays
     if header["format"] == 1 and "stream" in header:
         fitted["moments.dtype"] = header["stream"]["dtype"]
@@ -129,7 +134,7 @@ def _read(file: IO[bytes]) -> tuple[int, str, State, State]:
     return header["format"], header["class"], header["parameters"], fitted
 
 
-def _check_header(header: State, arrays: set[str]) -> None:
+def _check_header(header: State) -> None:
     version = header["format"]
     if type(version) is not int or version < 1:
         raise InvalidStateError(f"its format is {version!r}")
@@ -142,9 +147,6 @@ def _check_header(header: State, arrays: set[str]) -> None:
     for name in header["parameters"].keys() - set(formats.PARAMETERS[header["class"]]):
         raise NewerFileError(f"the parameter {name}")
     formats.check_parameters(header["parameters"])
-    # The zip directory has no checksum, so damage to it could hide an entry.
-    if version > 1 and set(header["arrays"]) != arrays:
-        raise InvalidStateError("an array is missing")
 
 
 def _read_array(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Any:

@@ -57,13 +57,15 @@ def paired_variances(record: Record | None, axes: Host, variances: Host) -> Host
             f"components_ has {count} rows, and explained_variance_ has {len(variances)} entries. "
             "Assign or slice them together."
         )
-    if record is not None and len(moved):
-        moved = moved[(origins[moved] >= 0) & (moved < len(record.variances))]
-        stayed = variances[moved] == record.variances[moved]
-        if (stayed & (variances[moved] != record.variances[origins[moved]])).any():
+    if record is None or not len(record.variances):
+        return variances[:count]
+    if not np.array_equal(variances[:count], record.variances[origins]):
+        # A variance that was assigned is the user's business. Another axis's is a slip.
+        anothers = np.isin(variances[:count], record.variances) & (origins >= 0)
+        if anothers.any() and (variances[:count] != record.variances[origins])[anothers].any():
             raise ValueError(
-                "The rows of components_ were reordered, and explained_variance_ was not. Index "
-                "both in the same way."
+                "components_ and explained_variance_ were sliced or reordered in different ways. "
+                "Index both in the same way."
             )
     return variances[:count]
 

@@ -108,15 +108,10 @@ def _check_value(state: State, key: str, rule: str, shape: tuple[Any, ...]) -> N
 
 
 def _check_lengths(state: State) -> None:
-    """Each list of variances is as long as it was fitted, or as the components after an edit."""
-    if "components_" not in state or "explained_variance_" not in state:
-        return
-    count, variances = len(state["components_"]), len(state["explained_variance_"])
-    fitted = state.get("n_components_", variances)
-    if not count <= variances <= max(count, fitted):
-        raise InvalidStateError(f"components_ has {count} rows, and {variances} variances")
-    for key in ("explained_variance_ratio_", "singular_values_"):
-        if key in state and len(state[key]) not in (count, variances, fitted):
+    """An edit may cut any list of variances, or lengthen it along with the components."""
+    most = max(len(state.get("components_", ())), state.get("n_components_", np.inf))
+    for key in ("explained_variance_", "explained_variance_ratio_", "singular_values_"):
+        if len(state.get(key, ())) > most:
             raise InvalidStateError(f"{key} has {len(state[key])} entries")
     if len(state.get("record.marks", ())) > len(state.get("record.variances", ())):
         raise InvalidStateError("record.marks is too long")

@@ -2,11 +2,11 @@
 
 import os
 import threading
+import weakref
 from contextlib import suppress
 from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Self
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
@@ -27,7 +27,7 @@ from .model import Model
 _SETTINGS = ("n_components", "center", "standardize", "ddof")
 
 #: Each model takes one batch at a time. The locks live here, since none can be copied or pickled.
-_locks: WeakKeyDictionary[Model, Any] = WeakKeyDictionary()
+_locks: dict[int, Any] = {}
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_locks.clear)
 
@@ -95,7 +95,7 @@ class IncrementalPCA(Model):
         """
         request, source = self._request(), self._open_to_fit(X, sample_weight)
         request.check_shape(source.rows or np.inf, source.columns)
-        with self._lock(), Progress(self.progress) as source.progress:
+        with self._batch_lock(), Progress(self.progress) as source.progress:
             try:
                 seen = stream.take(None, source, request, self._backend_to_fit)
             except MemoryError:
@@ -106,7 +106,7 @@ class IncrementalPCA(Model):
                     raise no_weight()
                 request.check_shape(seen.moments.count, source.columns)
                 seen.problem(request)  # No later batch will mend what this refuses.
-                self._keep(seen, self._features(source))
+                self._keep_seen(seen, self._feature_attributes(source))
                 return self
             self._fit_without_keeping(source, request)
         return self
@@ -114,7 +114,7 @@ class IncrementalPCA(Model):
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Return ``fit(X).transform(X)``."""
         self._refuse_one_shot(X)
-        with self._lock(), self._restored_on_failure():
+        with self._batch_lock(), self._restored_on_failure():
             return self.fit(X, sample_weight=sample_weight).transform(X)
 
     def partial_fit(
@@ -126,8 +126,8 @@ class IncrementalPCA(Model):
         """
         request, source = self._request(), self._weighed(open_source(X), sample_weight)
         checks.check_not_empty(None, source.columns)
-        with self._lock(), Progress(self.progress) as source.progress:
-            earlier, state = self._resumed(), self._state()
+        with self._batch_lock(), Progress(self.progress) as source.progress:
+            earlier, state = self._resumed(), self._raw_state()
             if earlier is not None:
                 self._check_features(state, source)
             request.check_shape(np.inf, source.columns)
@@ -136,7 +136,7 @@ class IncrementalPCA(Model):
             warn = earlier is None or state["device_"] != "cpu"
             seen = stream.take(earlier, source, request, partial(self._backend_to_fit, warn=warn))
             if seen is not None:
-                self._keep(seen, self._features(source) if earlier is None else {})
+                self._keep_seen(seen, self._feature_attributes(source) if earlier is None else {})
         return self
 
     def merge(self, other: "IncrementalPCA") -> Self:
@@ -153,62 +153,69 @@ class IncrementalPCA(Model):
             raise TypeError(
                 f"Only an IncrementalPCA keeps what merge needs, not a {type(other).__name__}."
             )
-        request, theirs, added = self._request(), other._state(), other._resumed()
+        request, theirs, added = self._request(), other._raw_state(), other._resumed()
         if added is None:
             return self
-        features = {key: theirs.get(key) for key in ("feature_names_in_", "_labels")}
-        with self._lock():
+        features = {key: theirs.get(key) for key in ("feature_names_in_", "_gpupca_labels")}
+        with self._batch_lock():
             earlier = self._resumed()
             if earlier is not None:
-                _check_same_features(self._state(), theirs)
+                _check_same_features(self._raw_state(), theirs)
             request.check_shape(np.inf, theirs["n_features_in_"])
             seen = stream.join(earlier, added, request, partial(self._backend_to_fit, warn=False))
-            self._keep(seen, features if earlier is None else {})
+            self._keep_seen(seen, features if earlier is None else {})
         return self
 
     # The lazy solve
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "_seen" in self._state() or "components_" in self._state()
+        return "_seen" in self._raw_state() or "components_" in self._raw_state()
 
     def __getattr__(self, name: str) -> Any:
-        state = self._state()
+        state = self._raw_state()
         if "_seen" not in state or name not in RESULTS:
             return object.__getattribute__(self, name)
-        if name not in ("mean_", "scale_"):
-            return self._results()[name]
-        # These need no eigensolve.
         seen = state["_seen"]
-        if seen.moments.count < 2:
-            return seen.moments.mean * self.center if name == "mean_" else None
-        return state.setdefault(name, getattr(self._problem(seen), name[:-1]))
+        # These need no eigensolve, and no second row.
+        if name == "scale_" and not (self.standardize and seen.moments.count > 1):
+            return None
+        if name == "mean_" and "_gpupca_record" not in state:
+            return state.setdefault(name, seen.moments.mean * self.center)
+        results = self._state_with_results()
+        return results[name] if name in results else object.__getattribute__(self, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        state = self._state()
+        state = self._raw_state()
         if name in _SETTINGS and "_seen" in state and not _same(state.get(name), value):
-            with self._lock():
-                self._replace({name: value} | dict.fromkeys(self._result_names(), self._DROP))
+            with self._batch_lock():
+                self._replace_state({name: value} | dict.fromkeys(self._result_names(), self._DROP))
+        elif name == "n_samples_seen_":
+            self._replace_state({name: value, "_gpupca_assigned": True})
         else:
             super().__setattr__(name, value)
 
     @property
-    def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
+    def __dict__(self) -> dict[str, Any]:
         """Wrappers copy a model's results from `vars`, so looking there counts as reading them."""
         with suppress(ValueError, MemoryError):
-            return self._results()
-        return self._state()
+            return self._state_with_results()
+        return self._raw_state()
 
-    def _results(self) -> dict[str, Any]:
-        state = self._state()
-        if "_seen" in state and "_record" not in state:
+    @__dict__.setter
+    def __dict__(self, state: dict[str, Any]) -> None:
+        self._replace_state(dict.fromkeys(self._raw_state(), self._DROP) | state)
+
+    def _state_with_results(self) -> dict[str, Any]:
+        state = self._raw_state()
+        if "_seen" in state and "_gpupca_record" not in state:
             seen = state["_seen"]
-            self._problem(seen)
+            self._seen_problem(seen)
             # No lock is held, so a fork cannot inherit one. Threads that race solve twice.
-            for name, value in self._attributes(seen.solve(self._request())).items():
+            for name, value in self._fit_attributes(seen.solve(self._request())).items():
                 state.setdefault(name, value)
         return state
 
-    def _problem(self, seen: Seen) -> Any:
+    def _seen_problem(self, seen: Seen) -> Any:
         request = self._request()
         try:
             return seen.problem(request)
@@ -217,15 +224,18 @@ class IncrementalPCA(Model):
 
     # State
 
-    def _lock(self) -> Any:
-        return _locks.setdefault(self, threading.RLock())
+    def _batch_lock(self) -> Any:
+        if id(self) not in _locks:
+            weakref.finalize(self, _locks.pop, id(self), None)
+        return _locks.setdefault(id(self), threading.RLock())
 
     def _resumed(self) -> Seen | None:
         """Return the rows seen so far, or refuse attributes that stand for rows which are gone."""
-        state = self._state()
+        state = self._raw_state()
         seen: Seen | None = state.get("_seen")
         claimed = state.get("n_samples_seen_", seen.moments.count if seen else 0)
-        if claimed == (seen.moments.count if seen else 0) and (seen or "components_" not in state):
+        assigned = "_gpupca_assigned" in state or claimed != (seen.moments.count if seen else 0)
+        if not assigned and (seen or "components_" not in state):
             return seen
         raise ValueError(
             "This model's attributes stand for rows that it does not hold, so no more can be added "
@@ -234,13 +244,13 @@ class IncrementalPCA(Model):
         )
 
     def _result_names(self) -> list[str]:
-        scale = ["scale_"] if self._owns_scale(self._state()) else []
-        return [*(name for name in RESULTS if name != "scale_"), *scale, "_record"]
+        scale = ["scale_"] if self._owns_scale(self._raw_state()) else []
+        return [*(name for name in RESULTS if name != "scale_"), *scale, "_gpupca_record"]
 
-    def _keep(self, seen: Seen, features: dict[str, Any]) -> None:
+    def _keep_seen(self, seen: Seen, features: dict[str, Any]) -> None:
         dropped = dict.fromkeys(self._result_names(), self._DROP)
-        described = self._describe(seen.moments) | {"_seen": seen, "device_": seen.device}
-        self._replace(dropped | described, features)
+        described = self._stream_attributes(seen.moments) | {"_seen": seen, "device_": seen.device}
+        self._replace_state(dropped | described, features)
 
     def _fit_without_keeping(self, source: Source, request: Request) -> None:
         source.count_rows()
@@ -248,14 +258,17 @@ class IncrementalPCA(Model):
         backend = self._backend_to_fit(source, job, warn=False)
         with backend.active():
             fit = solve(source, backend, request, job)
-        attributes = self._attributes(fit) | self._describe(fit.moments) | {"_seen": self._DROP}
-        self._replace(attributes, self._features(source))
+        attributes = (
+            self._fit_attributes(fit) | self._stream_attributes(fit.moments) | {"_seen": self._DROP}
+        )
+        self._replace_state(attributes, self._feature_attributes(source))
 
-    def _describe(self, moments: Any) -> dict[str, Any]:
+    def _stream_attributes(self, moments: Any) -> dict[str, Any]:
         columns = len(moments.anchor)
         return {
             "var_": np.maximum(moments.squares, 0) / moments.weight,
             "n_samples_seen_": moments.count,
+            "_gpupca_assigned": self._DROP,
             "n_features_in_": columns,
             "batch_size_": self.batch_size or 5 * columns,
         }
@@ -274,4 +287,4 @@ def _check_same_features(own: dict[str, Any], theirs: dict[str, Any]) -> None:
             f"The models have different features ({widths[0]} here and {widths[1]} there). Give "
             "both the same columns, in order."
         )
-    checks.check_labels(own.get("_labels"), theirs.get("_labels"), "The other model")
+    checks.check_labels(own.get("_gpupca_labels"), theirs.get("_gpupca_labels"), "The other model")

@@ -46,7 +46,7 @@ def load(path: str | os.PathLike[str], device: Any = "auto") -> Any:
         except InvalidParameterError as error:
             raise archive.newer(path, f"a setting that this release lacks ({error})") from None
     attributes = storage.from_state(version, fitted)
-    model._replace(
+    model._replace_state(
         {
             name: value
             for name, value in attributes.items()

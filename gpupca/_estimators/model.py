@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import takewhile
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
@@ -52,7 +53,7 @@ class _Loadings:
     def __get__(self, model: "Model | None", owner: type) -> Any:
         if model is None:
             return self
-        projection = model._projection(model._results(), variances=True)
+        projection = model._projection(model._state_with_results(), variances=True)
         return projection.axes.T * np.sqrt(np.asarray(projection.variances))
 
 
@@ -64,7 +65,7 @@ class Model(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
     __metadata_request__transform: ClassVar = {"out": metadata_routing.UNUSED}
     #: The class's name in a stored model.
     _stored_name: ClassVar[str]
-    #: Stands for an attribute that `_replace` is to remove.
+    #: Stands for an attribute that `_replace_state` is to remove.
     _DROP: ClassVar[object] = object()
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "n_components": [
@@ -140,7 +141,10 @@ class Model(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
         >>> gpupca.PCA(1).fit([[0, 0], [6, 8]]).inverse_transform([[10]]).round(6)
         array([[ 9., 12.]])
         """
-        model, source = self._projection(self._results(), variances=self.whiten), open_source(X)
+        model, source = (
+            self._projection(self._state_with_results(), variances=self.whiten),
+            open_source(X),
+        )
         if source.columns != len(model.axes):
             raise ValueError(
                 f"X has {source.columns} columns, and the model has {len(model.axes)} components. "
@@ -183,11 +187,11 @@ class Model(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
 
     def get_covariance(self) -> Host:
         """Return the model's covariance: the components' variances, and noise elsewhere."""
-        return self._projection(self._results(), noise=True).covariance()
+        return self._projection(self._state_with_results(), noise=True).covariance()
 
     def get_precision(self) -> Host:
         """Return the inverse of `get_covariance`."""
-        return self._projection(self._results(), noise=True).precision()
+        return self._projection(self._state_with_results(), noise=True).precision()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to exactly this path, as one .npz file that `gpupca.load` reads.
@@ -196,16 +200,12 @@ class Model(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
         """
         check_is_fitted(self)
         self._request()
-        kinds = type(self).__mro__
-        for kind in kinds[
-            : next(i for i, kind in enumerate(kinds) if "_stored_name" in vars(kind))
-        ]:
-            for name in {"transform", "inverse_transform"} & vars(kind).keys():
-                raise TypeError(
-                    f"{kind.__name__} has a {name} of its own, and a model file would open as a "
-                    f"plain {self._stored_name}. Use pickle or joblib for it."
-                )
-        state = self._state()
+        for name in self._overridden() & {"transform", "inverse_transform"}:
+            raise TypeError(
+                f"{type(self).__name__} has a {name} of its own, and a model file would open as a "
+                f"plain {self._stored_name}. Use pickle or joblib for it."
+            )
+        state = self._raw_state()
         parameters = {name: state[name] for name in formats.PARAMETERS[self._stored_name]}
         parameters["device"] = device_name(self.device)
         if hasattr(parameters.get("random_state"), "bytes"):  # A generator has no portable form.
@@ -215,8 +215,11 @@ class Model(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
             for name, value in state.items()
             if name in storage.PRIVATE or storage.is_fitted_name(name)
         }
-        if "scale_" in fitted:
-            fitted["scale_"] = self._scale(state)
+        if "components_" in fitted:  # A model that was put together by hand may lack these.
+            width = np.shape(fitted["components_"])[-1]
+            fitted = {"n_features_in_": width, "device_": "cpu", "solver_": ""} | fitted
+        if "scale_" in fitted or "_seen" not in fitted:
+            fitted["scale_"] = self._applied_scale(state)
         archive.write(path, self._stored_name, parameters, storage.to_state(fitted))
 
     def __getstate__(self) -> dict[str, Any]:
@@ -245,11 +248,13 @@ class Model(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
         # Checking the defaults too would be a quarter of a small fit.
         defaults = type(self).__init__.__kwdefaults__ or {}
         given = {
-            name: x for name, x in [*self._state().items()] if x is not defaults.get(name, self)
+            name: x for name, x in [*self._raw_state().items()] if x is not defaults.get(name, self)
         }
         validate_parameter_constraints(self._parameter_constraints, given, type(self).__name__)
         parse_device(self.device)
-        return Request(self.n_components, bool(self.center), bool(self.standardize), self.ddof)
+        # A subclass that keeps its own scale has done its own standardizing.
+        standardize = bool(self.standardize) and self._owns_scale(self._raw_state())
+        return Request(self.n_components, bool(self.center), standardize, self.ddof)
 
     def _open_to_fit(self, X: Any, sample_weight: Any) -> Source:
         source = open_source(X)
@@ -286,48 +291,59 @@ class Model(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
 
     # State
 
-    def _state(self) -> dict[str, Any]:
+    def _raw_state(self) -> dict[str, Any]:
         """Return the attributes as they stand. A fit puts another dict in this one's place."""
         state: dict[str, Any] = _DICT.__get__(self)
         return state
 
-    def _results(self) -> dict[str, Any]:
-        """Return `_state`, with any results that were waiting to be read."""
-        return self._state()
+    def _state_with_results(self) -> dict[str, Any]:
+        """Return `_raw_state`, with any results that were waiting to be read."""
+        return self._raw_state()
 
-    def _attributes(self, fit: Fit) -> dict[str, Any]:
+    def _fit_attributes(self, fit: Fit) -> dict[str, Any]:
         attributes = {name: value for name, value in vars(fit).items() if name.endswith("_")}
         record = edits.Record.of(attributes, fit.noise_directions)
-        if not self._owns_scale(self._state()):
+        if not self._owns_scale(self._raw_state()):
             del attributes["scale_"]
-        return attributes | {"n_features_in_": len(fit.mean_), "_record": record}
+        return attributes | {"n_features_in_": len(fit.mean_), "_gpupca_record": record}
 
-    def _features(self, source: Source) -> dict[str, Any]:
-        return {"feature_names_in_": source.names, "_labels": source.labels}
+    def _feature_attributes(self, source: Source) -> dict[str, Any]:
+        return {"feature_names_in_": source.names, "_gpupca_labels": source.labels}
 
-    def _replace(self, attributes: dict[str, Any], features: dict[str, Any] | None = None) -> None:
+    def _replace_state(
+        self, attributes: dict[str, Any], features: dict[str, Any] | None = None
+    ) -> None:
         """Set attributes in one step, so that no failure or other thread can see half of them."""
         features = {name: self._DROP if x is None else x for name, x in (features or {}).items()}
-        state = self._state() | attributes | features
+        state = self._raw_state() | attributes | features
         _DICT.__set__(self, {name: x for name, x in state.items() if x is not self._DROP})
 
     @contextmanager
     def _restored_on_failure(self) -> Iterator[None]:
-        state = self._state()
+        state = self._raw_state()
         try:
             yield
         except BaseException:
             _DICT.__set__(self, state)
             raise
 
-    def _owns_scale(self, state: dict[str, Any]) -> bool:
-        """Tell whether a fit may set `scale_`, a name that scikit-learn leaves to subclasses."""
-        return self.standardize or state.get("scale_") is None or self._scale(state) is not None
+    def _overridden(self) -> set[str]:
+        """Return the names that a user's subclass defines."""
+        users = takewhile(lambda kind: "_stored_name" not in vars(kind), type(self).__mro__)
+        return {name for kind in users for name in vars(kind)}
 
-    def _scale(self, state: dict[str, Any]) -> Any:
+    def _owns_scale(self, state: dict[str, Any]) -> bool:
+        """Tell whether `scale_` is ours. scikit-learn leaves the name to subclasses."""
+        if state.get("scale_") is None or (
+            "_gpupca_record" in state and state["_gpupca_record"].standardized
+        ):
+            return True
+        return not self._overridden() & {"fit", "partial_fit", "fit_transform", "transform"}
+
+    def _applied_scale(self, state: dict[str, Any]) -> Any:
         """Return `scale_`, unless it is a subclass's own."""
-        standardized = state["_record"].standardized if "_record" in state else self.standardize
-        return state.get("scale_") if standardized or "_stored_name" in vars(type(self)) else None
+        copied = "_gpupca_record" not in state and self.standardize
+        return state.get("scale_") if copied or self._owns_scale(state) else None
 
     # Applying
 
@@ -339,12 +355,12 @@ class Model(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
             if name not in state:
                 check_is_fitted(self)
                 raise NotFittedError(f"This {type(self).__name__} has no {name}. Fit or assign it.")
-        axes, record = np.asarray(state["components_"]), state.get("_record")
+        axes, record = np.asarray(state["components_"]), state.get("_gpupca_record")
         if axes.ndim != 2:
             raise ValueError(f"components_ has shape {axes.shape}, and must have one axis a row.")
         axes = axes if axes.dtype.kind == "f" else axes.astype(float)
         mean = _for_each_feature("mean_", state["mean_"], axes)
-        scale = self._scale(state)
+        scale = self._applied_scale(state)
         scale = None if scale is None else _for_each_feature("scale_", scale, axes)
         values, level = np.asarray(state.get("explained_variance_", ())), 0.0
         if "noise_variance_" in state:
@@ -360,7 +376,7 @@ class Model(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
         return model.diagonalized() if noise else model
 
     def _open_fitted(self, X: Any, **needs: bool) -> tuple[Projection, Source]:
-        state = self._results()
+        state = self._state_with_results()
         model, source = self._projection(state, **needs), open_source(X)
         checks.check_not_empty(source.rows, source.columns)
         self._check_features(state, source)
@@ -381,14 +397,14 @@ class Model(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
                 raise ValueError(f"X must have the columns {names}, in the same order.")
         found = source.names if source.labels is None else source.labels
         if found is not None and not (same and names is not None):
-            checks.check_labels(state.get("_labels", names), found)
+            checks.check_labels(state.get("_gpupca_labels", names), found)
 
     def _map(self, source: Source, prepare: Prepare, tail: tuple[int, ...], out: Any = None) -> Any:
         source.device = self.device
         # A projection is too little work to repay a trip to the GPU, and a model that was fitted
         # on the CPU has given its warning.
         backend = source.choose_backend(
-            None, warn=self._state().get("device_") != "cpu", fitting=False
+            None, warn=self._raw_state().get("device_") != "cpu", fitting=False
         )
         with backend.active(), Progress(self.progress) as source.progress:
             return source.map(backend, prepare, tail, out)

@@ -122,7 +122,7 @@ class PCA(Model):
         """Return ``fit(X).transform(X)``. Blocks sent to a GPU stay there between the two."""
         self._refuse_one_shot(X)
         with self._restored_on_failure(), self._fitted(X, sample_weight, True) as (source, backend):
-            model = self._projection(self._state(), variances=self.whiten)
+            model = self._projection(self._raw_state(), variances=self.whiten)
             if needs_gradient(source.example):
                 return self._framed(self._map(source, model.scores, model.axes.shape[:1]))
             return self._framed(source.map(backend, model.scores, model.axes.shape[:1]))
@@ -153,7 +153,7 @@ class PCA(Model):
             spectrum = without_entry_rounding(problem, from_moments(backend, problem))
             fit = finish(backend, problem, spectrum, "covariance_eigh")
             del spectrum
-        self._replace(self._attributes(fit), self._features(source))
+        self._replace_state(self._fit_attributes(fit), self._feature_attributes(source))
         return self
 
     @contextmanager
@@ -161,7 +161,7 @@ class PCA(Model):
         """Fit, and yield the source and the back end while that still holds its blocks."""
         request = replace(self._request(), tol=self.tol, seed=self._seed())
         source = self._open_to_fit(X, sample_weight)
-        features = self._features(source)
+        features = self._feature_attributes(source)
         solver: Any = "krylov" if self.svd_solver in ("randomized", "arpack") else self.svd_solver
         if not source.rereadable and solver == "auto" and (blocks := stream.hold(source)):
             source = kept.reopen(blocks, source.weights)
@@ -180,7 +180,9 @@ class PCA(Model):
         job = replace(job, solver=solver, oversamples=self.n_oversamples, steps=steps)
         backend = self._backend_to_fit(source, job)
         with backend.active(), Progress(self.progress) as source.progress:
-            self._replace(self._attributes(solve(source, backend, request, job)), features)
+            self._replace_state(
+                self._fit_attributes(solve(source, backend, request, job)), features
+            )
             yield source, backend
 
     def _seed(self) -> int:

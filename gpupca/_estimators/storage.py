@@ -13,7 +13,7 @@ from .edits import Record
 from .formats import State
 
 #: The attributes that are stored besides the parameters and the public results.
-PRIVATE = frozenset({"_labels", "_record", "_seen", "_sklearn_output_config"})
+PRIVATE = frozenset({"_gpupca_labels", "_gpupca_record", "_seen", "_sklearn_output_config"})
 
 
 def is_fitted_name(name: str) -> bool:
@@ -25,11 +25,11 @@ def to_state(attributes: dict[str, Any]) -> State:
     state = dict(attributes)
     if (names := state.get("feature_names_in_")) is not None:
         state["feature_names_in_"] = list(names)
-    if (labels := state.pop("_labels", None)) is not None:
+    if (labels := state.pop("_gpupca_labels", None)) is not None:
         state["features.labels"] = labels
     if (output := state.pop("_sklearn_output_config", {}).get("transform")) is not None:
         state["sklearn.output"] = output
-    if (record := state.pop("_record", None)) is not None:
+    if (record := state.pop("_gpupca_record", None)) is not None:
         state |= {
             "record.variances": record.variances,
             "record.noise": record.noise,
@@ -67,11 +67,11 @@ def from_state(version: int, state: State) -> dict[str, Any]:
     if "feature_names_in_" in state:
         attributes["feature_names_in_"] = np.array(state["feature_names_in_"], object)
     if "features.labels" in state:
-        attributes["_labels"] = state["features.labels"]
+        attributes["_gpupca_labels"] = state["features.labels"]
     if "sklearn.output" in state:
         attributes["_sklearn_output_config"] = {"transform": state["sklearn.output"]}
     if "record.marks" in state:
-        attributes["_record"] = Record(
+        attributes["_gpupca_record"] = Record(
             variances=np.asarray(state["record.variances"]),
             noise=float(state["record.noise"]),
             noise_directions=float(state["record.noise_directions"]),
@@ -79,7 +79,7 @@ def from_state(version: int, state: State) -> dict[str, Any]:
             standardized=bool(state["record.standardized"]),
         )
     elif version == 1 and formats.RESULTS.keys() <= state.keys():
-        attributes["_record"] = _format_1_record(state)
+        attributes["_gpupca_record"] = _format_1_record(state)
     if "moments.count" in state:
         attributes["_seen"] = _stream(state)
     return attributes
@@ -94,7 +94,10 @@ def _format_1_record(state: State) -> Record:
         cut = variances[0] * (singular[len(variances) :] / singular[0]) ** 2
         variances = np.concatenate([variances, cut])
     directions = min(state["n_samples_"], state["n_features_in_"]) - len(variances)
-    return Record.of(state | {"explained_variance_": variances}, max(directions, 0))
+    axes = np.asarray(state["components_"])[: len(variances)]
+    return Record.of(
+        state | {"components_": axes, "explained_variance_": variances}, max(directions, 0)
+    )
 
 
 def _stream(state: State) -> Seen:

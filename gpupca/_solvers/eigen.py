@@ -11,7 +11,7 @@ from .._backends.portable import Backend
 from .._core import accuracy
 from .._core.accuracy import MIXED_RESOLUTION, PROMISE, Tolerance, multiplicity, rounding_error
 from .._core.arrays import EPS, Array, Host, Precision
-from .._core.graded import graded_eigh, is_graded
+from .._core.graded import graded_eigh, is_beyond_mixing, is_graded
 from .._core.krylov import leading_pairs
 from .._core.spectrum import Shortfall, Spectrum, private_generator
 from .._core.tiles import Tile
@@ -128,11 +128,12 @@ def checked_eigh(
 
     found = leading(backend, problem, matrix, tolerance)
     found, good, wanted = check(found, accuracy.eigh_error(found.values))
-    if good == wanted:
+    beyond = not data.transposed and is_beyond_mixing(problem.squares)
+    if good == wanted and not beyond:
         return data.spectrum(found)
     if data.dtype == "float32":
         return Shortfall.PRECISION
-    if _explains_all(data, found.values, found.axes[:good, :]):
+    if not beyond and _explains_all(data, found.values, found.axes[:good, :]):
         values = np.where(np.arange(len(found.values)) < good, found.values, 0)
         return data.spectrum(Spectrum(values, found.axes))
     if not data.transposed and is_graded(problem.squares):
@@ -173,10 +174,15 @@ def _refine(data: Standardized, values: Host, vectors: Array, good: int) -> Spec
         # The Schur complement removes what the doubtful axes still hold of the known ones.
         lengths = np.sqrt(np.where(values[:good] > 0, values[:good], np.inf))
         coupling = (known @ cross) / backend.asarray(lengths)[:, None]
-        small, rotation = backend.eigh(scatter - coupling.T @ coupling, doubtful.shape[0])
-        energy = xp.linalg.diagonal(scatter)
+        schur, energy = scatter - coupling.T @ coupling, xp.linalg.diagonal(scatter)
+        if not data.transposed and is_beyond_mixing(problem.squares):
+            found = graded_eigh(backend.to_host(schur))
+            small, rotation, error = found.values, backend.asarray(found.axes), found.error
+        else:
+            small, rotation = backend.eigh(schur, doubtful.shape[0])
+            error = accuracy.eigh_error(small)
         exposure = energy * multiplicity(backend, scatter, energy)
-        error = rounding_error(backend, rotation, exposure, "float64") + accuracy.eigh_error(small)
+        error = rounding_error(backend, rotation, exposure, "float64") + error
         # The largest of them is always resolved.
         settled = max(problem.tolerance.trusted(small, error, values[0]), 1)
         vectors = xp.concat([known, rotation @ doubtful])

@@ -114,9 +114,8 @@ def solve(source: Source, backend: Backend, request: Request, job: Job) -> Fit:
 
 def finish(backend: Backend, problem: Problem, spectrum: Spectrum, solver: str) -> Fit:
     """Select components, fix their signs, and derive variances, ratios and noise."""
-    limit = max(problem.limit, problem.request.count or 0)
     # Separate rounds of refinement can leave near ties out of order by rounding.
-    values = np.minimum.accumulate(np.maximum(spectrum.values[:limit], 0))
+    values = np.minimum.accumulate(np.maximum(spectrum.values, 0))
     values[problem.rank :] = 0
     count = problem.kept(values, spectrum.axes)
     axes = spectrum.axes[:count, :]
@@ -129,7 +128,10 @@ def finish(backend: Backend, problem: Problem, spectrum: Spectrum, solver: str) 
         left = difference(problem, replace(spectrum, values=values), count)
     if 0 < left <= problem.most_rounding():
         exact, rounding = backend.to_host(spectrum.axes[:count, :]), problem.rounding()
-        left = 0 if rank.is_null_residual(np, exact, left, rounding, EPS["float64"]) else left
+        null = rank.is_null_residual(
+            np, exact, kept, left, problem.squares, rounding, EPS["float64"]
+        )
+        left = 0 if null else left
     moments = problem.moments
     others = min(max(moments.count, moments.effective_count), problem.columns) - count
     variances = kept / problem.divisor

@@ -9,6 +9,7 @@ import numpy as np
 from .._core import accuracy
 from .._core.accuracy import MIXED_RESOLUTION, PRODUCT_ERROR, Tolerance, rounding_error
 from .._core.arrays import EPS, Array
+from .._core.graded import is_beyond_mixing
 from .._core.spectrum import Shortfall, Spectrum, householder
 from .eigen import search
 from .passes import Standardized
@@ -24,6 +25,10 @@ def krylov(data: Standardized) -> Spectrum | Shortfall:
     Each product is one pass of 4 operations for each stored value and vector. Five to fifteen are
     usual, more on a flat spectrum. Memory is a small multiple of k vectors.
     """
+    # The covariance solver reaches further down, in the units of each column.
+    can_give_way = not data.transposed and data.attempt.step.allowance < np.inf
+    if can_give_way and is_beyond_mixing(data.problem.squares):
+        return Shortfall.PACE
     data.attempt.source.expect_iteration()
     with data.backend.steady():
         return _iterate(data)
@@ -106,10 +111,4 @@ def _deflating(
         good = max(int(np.count_nonzero(found.values > ROUND_RANGE * found.values[0])), 1)
         values = np.concatenate([values, found.values[:good]])
         known = householder(xp, xp.concat([known, found.axes[:good, :]]))
-    faintest = MIXED_RESOLUTION**2 * top
-    values = accuracy.resolved(values, 2 * faintest)
-    # The covariance solver reaches further down, in the units of each column.
-    beyond = values[-1] == 0 and problem.squares[problem.squares > 0].min() < 1e4 * faintest
-    if beyond and not data.transposed and data.attempt.step.allowance < np.inf:
-        return Shortfall.PACE
-    return data.spectrum(Spectrum(values, known))
+    return data.spectrum(Spectrum(accuracy.resolved(values, 2 * MIXED_RESOLUTION**2 * top), known))

@@ -140,7 +140,7 @@ class Problem:
         real = ~rank.is_null(to_host(axes)[: self.limit], values[: self.limit], self.rounding())
         if not real.all():  # A model with no noise has unbounded evidence.
             return int(np.flatnonzero(real).max(initial=0)) + 1
-        return selection.count_by_evidence(values, self.moments.effective_count)
+        return selection.count_by_evidence(values[: self.limit], self.moments.effective_count)
 
 
 def no_weight() -> ValueError:

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._core.accuracy import RESOLUTION, remainder_is_sure
 from .._core.arrays import Array
+from .._core.graded import is_beyond_mixing
 from .._core.spectrum import Shortfall, Spectrum, orthonormalize
 from .._core.tiles import Tile
 from .passes import Standardized, add
@@ -49,12 +50,14 @@ def with_remainder(data: Standardized, spectrum: Spectrum) -> Spectrum | Shortfa
 
 def residual(data: Standardized, axes: Array) -> float:
     """Return the sum of squares that is left after projecting on the axes. It takes one pass."""
-    function = partial(_residual_squares, axes)
+    function = partial(_residual_squares, axes, is_beyond_mixing(data.problem.squares))
     return float(data.backend.xp.sum(data.fold(function, add, width=axes.shape[0], dense=True)))
 
 
-def _residual_squares(axes: Array, tile: Tile) -> Array:
+def _residual_squares(axes: Array, twice: bool, tile: Tile) -> Array:
     rows, axes = tile.dense(), tile.device.asarray(axes, tile.dtype)
     residuals = (rows @ axes.T) @ axes
     residuals -= rows
+    if twice:  # The rounding of the largest columns would pass for the smallest's variance.
+        residuals -= (residuals @ axes.T) @ axes
     return tile.device.squares(residuals)

@@ -59,6 +59,7 @@ def solve_stack(backend: Backend, array: Array, request: Request) -> dict[str, A
     """Return the array attributes of each matrix's PCA, in one pass with float64 products."""
     xp, count, dtype = backend.xp, request.count or 0, interchange.precision_of(array)
     *leading, rows, columns = array.shape
+    divisor = rows - request.ddof
     most = min(rows - request.center, columns)
     size = min(max(2 * backend.chunk_bytes // (8 * rows * columns), 1), MOST_MATRICES)
     if backend.xp is not CpuBackend.xp:
@@ -83,6 +84,9 @@ def solve_stack(backend: Backend, array: Array, request: Request) -> dict[str, A
             if 0 < (largest := float(xp.max(xp.abs(stack[int(index), ...])))) < 1e-130:
                 raise checks.too_small(f"Matrix {span.start + index} of X", largest)
         values, axes = stacks.stack_spectra(xp, centred, products, count)
+        tall = rows >= columns
+        each_column = xp.linalg.diagonal(products) if tall else xp.sum(centred * centred, axis=1)
+        each_column = each_column / divisor
         del products
         known = backend.to_host(values)
         doubted = stacks.stack_doubts(known, count, most, dtype)
@@ -91,26 +95,28 @@ def solve_stack(backend: Backend, array: Array, request: Request) -> dict[str, A
             hard = backend.to_host(xp.take(centred, backend.asarray(doubted), axis=0))
             known[doubted], exact[doubted] = stacks.stack_svd(hard, count, most)
             values, axes = backend.asarray(known), backend.asarray(exact)
-        return values, orient(xp, axes), mean, scale
+        return values, orient(xp, axes), mean, scale, each_column
 
     reads = [(span, partial(flat.__getitem__, (span, ...))) for span in spans(flat.shape[0], size)]
     resident = interchange.gpu_index(array) is not None
     parts = backend.run(
         solve, reads, parallel=len(reads) > 1 and workers >= backend.workers, resident=resident
     )
-    values, axes, mean, scale = (
+    values, axes, mean, scale, each_column = (
         interchange.concatenate(list(part)) for part in zip(*parts, strict=True)
     )
 
     kept, total = values[:, :count], xp.sum(values, axis=1, keepdims=True)
-    divisor, others = rows - request.ddof, max(min(rows, columns) - count, 1)
+    others = max(min(rows, columns) - count, 1)
     stored = storage_precision(backend.to_host(kept[:, 0]), divisor, dtype)
     ratios = kept / xp.where(total > 0, total, xp.ones_like(total))
     left = xp.sum(values[:, count:], axis=1) / divisor
     rounding = stacks.stack_rounding(
         xp, mean, scale, axes, kept / divisor, left / others, rows, dtype
     )
-    null = rank.is_null_residual(xp, axes, left, rounding, EPS["float64"])
+    null = rank.is_null_residual(
+        xp, axes, kept / divisor, left, each_column, rounding, EPS["float64"]
+    )
     noise = xp.where(null, xp.zeros_like(left), left / others)
     attributes = {
         "components_": backend.asarray(axes, dtype),

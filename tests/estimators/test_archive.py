@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import sklearn.decomposition
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import NotFittedError
 
@@ -214,7 +215,7 @@ def rewritten(path, header=None, name="format2_pca.npz", **arrays):
         {"components_": np.full((2, 3), "1")},
         {"components_": np.full((2, 3), np.nan)},
         {"components_": np.ones((2, 3), complex)},
-        {"explained_variance_": np.ones(1)},
+        {"explained_variance_": np.ones(3)},
         {"explained_variance_": -np.ones(2)},
         {"singular_values_": np.ones(7)},
         {"mean_": np.ones(2)},
@@ -230,6 +231,27 @@ def rewritten(path, header=None, name="format2_pca.npz", **arrays):
 def test_a_file_with_wrong_contents_is_damaged(tmp_path, name, change):
     with pytest.raises(ValueError, match="truncated or damaged"):
         gpupca.load(rewritten(tmp_path / "model.npz", name=name, **change))
+
+
+def test_an_array_of_another_shape_than_was_saved_is_damage(tmp_path):
+    with pytest.raises(ValueError, match="not those that it lists"):
+        gpupca.load(rewritten(tmp_path / "model.npz", components_=np.eye(3)[:1]))
+
+
+def test_format_1_opens_with_more_axes_than_variances(tmp_path):
+    path = rewritten(tmp_path / "model.npz", name="format1_pca.npz", components_=np.eye(3))
+    model = gpupca.load(path).set_params(whiten=False)
+    model.save(path)
+    del model.feature_names_in_
+    assert_allclose(model.transform(ROWS), (ROWS - ROWS.mean(axis=0)) / ROWS.std(axis=0))
+    assert_array_equal(gpupca.load(path).components_, np.eye(3))
+
+
+def test_a_model_copied_from_scikit_learn_is_saved(tmp_path):
+    theirs, ours = sklearn.decomposition.PCA(2).fit(B), gpupca.PCA(2)
+    vars(ours).update({name: value for name, value in vars(theirs).items() if name[-1] == "_"})
+    ours.save(tmp_path / "model")
+    assert_allclose(gpupca.load(tmp_path / "model").score_samples(B), theirs.score_samples(B))
 
 
 def test_a_declared_size_is_checked_before_it_is_allocated(tmp_path):
@@ -256,7 +278,7 @@ def test_what_could_not_be_loaded_is_not_saved(tmp_path):
     for name, value in [
         ("mean_", [1, np.nan, 2]),
         ("note_", object()),
-        ("components_", np.ones((9, 3))),
+        ("components_", np.ones((2, 9))),
     ]:
         model = gpupca.PCA().fit(B)
         setattr(model, name, value)

@@ -55,6 +55,19 @@ def test_components_that_part_from_their_variances_are_refused(kind, rows):
     assert_allclose(model.set_params(whiten=True).transform(DIGITS), white[:, rows], atol=1e-9)
 
 
+@pytest.mark.parametrize(
+    ("rows", "values"), [(np.s_[:3], np.s_[2:]), (np.s_[2:], np.s_[1:4]), (np.s_[:], np.s_[::-1])]
+)
+def test_axes_with_other_axes_variances_are_refused(rows, values):
+    model = gpupca.PCA(5, whiten=True).fit(DIGITS)
+    model.components_, model.explained_variance_ = (
+        model.components_[rows],
+        model.explained_variance_[values],
+    )
+    with pytest.raises(ValueError, match="in different ways"):
+        model.transform(DIGITS)
+
+
 def test_assigned_axes_and_noise_give_their_own_density():
     model = gpupca.PCA(3).fit(DIGITS)
     model.components_, model.explained_variance_ = normal(2, 64), np.array([50.0, 30])
@@ -85,6 +98,7 @@ def scaling(base):
     class Scaling(base):
         def fit(self, X, y=None):
             self.scale_, self.spread_ = X.std(axis=0), np.ptp(X)
+            self._labels = self._scale = self._state = "mine"
             super().fit(X / self.scale_)
             self.loadings_ = self.components_.T
             return self
@@ -95,8 +109,11 @@ def scaling(base):
     return Scaling(2)
 
 
-def test_a_subclass_keeps_its_own_names(kind, tmp_path):
-    ours, theirs = scaling(kind).fit(B).fit(B), scaling(sklearn.decomposition.PCA).fit(B)
+@pytest.mark.parametrize("standardize", [False, True])
+def test_a_subclass_keeps_its_own_names(kind, tmp_path, standardize):
+    ours = scaling(kind).set_params(standardize=standardize).fit(B).fit(B)
+    assert ours._labels == "mine"
+    theirs = scaling(sklearn.decomposition.PCA).fit(B)
     assert_allclose(ours.transform(B), theirs.transform(B), atol=1e-12)
     for name in ("scale_", "spread_", "loadings_"):
         assert_allclose(getattr(ours, name), getattr(theirs, name))
@@ -109,6 +126,16 @@ def test_a_subclass_that_standardizes_uses_our_scale(kind):
     assert_allclose(model.transform(B), kind(standardize=True).fit_transform(B))
     assert model.set_params(standardize=False).fit(B).scale_ is None
     assert_accurate(model, B)
+
+
+def test_a_plain_subclass_applies_a_copied_scale(kind):
+    fitted, model = (
+        gpupca.PCA(2, standardize=True).fit(B),
+        type("Mine", (kind,), {"__eq__": None})(2),
+    )
+    model.components_, model.mean_, model.scale_ = fitted.components_, fitted.mean_, fitted.scale_
+    assert_allclose(model.transform(B), fitted.transform(B))
+    assert_accurate(model.fit(B), B)
 
 
 def test_reordered_labels_are_refused(kind, tmp_path):

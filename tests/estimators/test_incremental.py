@@ -149,8 +149,9 @@ def test_results_are_in_vars_and_reading_them_changes_no_hash():
     assert vars(stream([B], 2)).keys() >= {name for name in vars(PCA().fit(B)) if name[-1] == "_"}
 
 
-def test_copied_attributes_cannot_take_more_rows():
-    fitted, copied = stream([B]), IncrementalPCA()
+@pytest.mark.parametrize("earlier", [[], [3 * B + 1]])
+def test_copied_attributes_cannot_take_more_rows(earlier):
+    fitted, copied = stream([B]), stream(earlier)
     for name, value in vars(fitted).items():
         if name.endswith("_"):
             setattr(copied, name, value)

@@ -83,6 +83,38 @@ def test_a_timestamp_beside_many_columns_and_a_dependent_one(unit, name):
     assert_allclose(model.noise_variance_, right[6:].mean(), rtol=1e-5)
 
 
+@pytest.mark.parametrize(("unit", "seconds"), [(1e3, 5), (1e6, 3600), (1, 5)])
+@pytest.mark.parametrize("order", [np.s_[:], np.s_[::-1]])
+def test_start_and_end_times_hide_no_small_column(route, unit, seconds, order):
+    start = (1.7e9 + 1e8 * UNIFORM) * unit
+    end = start + seconds * unit * UNIFORM[::-1]
+    found = route(np.c_[start, end, SMALL / 100][:, order]).explained_variance_
+    # One pass may not resolve the duration itself.
+    assert_allclose(found[(found > 0) & (found < 1e-3)], SMALL.var(axis=0) / 1e4, rtol=3e-3)
+
+
+def test_noise_is_measured_beside_two_huge_columns(route):
+    X = np.c_[1.7e18 + 1e17 * UNIFORM, 1.7e18 + 1e17 * UNIFORM[::-1], SMALL]
+    model = route(X, 2)
+    assert model.noise_variance_ == pytest.approx(SMALL.var(axis=0).mean(), rel=2e-3)
+    assert model.reconstruction_error(X).mean() == pytest.approx(SMALL.var(axis=0).sum(), rel=2e-3)
+
+
+def test_a_redundant_large_column_does_not_null_the_noise(route):
+    large = 1e6 * normal(5000, seed=3)
+    X, right = np.c_[large, large, SMALL].astype(f32), SMALL.var(axis=0).sum() / 3
+    model = route(X, 1)
+    assert model.noise_variance_ == pytest.approx(right, rel=2e-3)
+    assert np.isfinite(model.score(X))
+    assert gpupca.batched_pca(X[None], 1).noise_variance_ == pytest.approx(right, rel=2e-3)
+
+
+def test_a_graded_covariance_of_few_rows_has_its_noise():
+    X = normal(40, 60) * np.r_[1e9, np.ones(59)]
+    found = gpupca.PCA(2).fit_covariance(np.cov(X.T), n_samples=40).noise_variance_
+    assert found == pytest.approx(gpupca.PCA(2).fit(X).noise_variance_, rel=1e-6)
+
+
 @pytest.mark.parametrize("shape", [(5000, 3), (400, 150), (60, 400)])
 @pytest.mark.parametrize("factor", [1e4, 1e6, 1e9])
 def test_small_float32_columns_whiten_to_unit_variance(backend, solver, shape, factor):
