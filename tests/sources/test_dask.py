@@ -1,6 +1,8 @@
 """Dask on a cluster of processes. test_containers.py covers its kinds of chunk."""
 
 import os
+import subprocess
+import sys
 import warnings
 
 import numpy as np
@@ -105,7 +107,26 @@ def test_chunks_on_a_gpu_stay_there(cupy, solver):
     assert_allclose(model.transform(rows, out=np.empty((120, 3))), model.transform(data), atol=1e-4)
 
 
-def test_a_worker_killed_in_mid_fit_changes_nothing(cluster, tmp_path):
+@pytest.fixture
+def mortal_workers():
+    """Two workers that nothing restarts, since a cluster can hang while one is being restarted."""
+    distributed = need("distributed")
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    with distributed.LocalCluster(n_workers=0, **options) as cluster:
+        command = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address]
+        command += ["--host=127.0.0.1", "--no-nanny", "--no-dashboard", "--nthreads=1"]
+        workers = [subprocess.Popen(command, stderr=subprocess.DEVNULL) for _ in range(2)]
+        try:
+            with distributed.Client(cluster) as client:
+                client.wait_for_workers(2, timeout=120)
+                yield
+        finally:
+            for worker in workers:
+                worker.kill()
+                worker.wait()
+
+
+def test_a_worker_killed_in_mid_fit_changes_nothing(mortal_workers, tmp_path):
     def die_once(block, block_id=None):
         if block_id[0] == 5 and not (tmp_path / "died").exists():
             (tmp_path / "died").touch()
@@ -115,4 +136,3 @@ def test_a_worker_killed_in_mid_fit_changes_nothing(cluster, tmp_path):
     rows = need("dask.array").from_array(X, (200, -1)).map_blocks(die_once, meta=X[:0, :0])
     assert_accurate(gpupca.PCA(3).fit(rows), X)
     assert (tmp_path / "died").exists()
-    cluster.wait_for_workers(2)  # A cluster that is closed during a restart can hang.
