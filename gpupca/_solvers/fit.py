@@ -77,7 +77,7 @@ def plan_for(job: Job, backend: Backend) -> list[Step]:
 def check_square_fits(what: str, order: int, backend: Backend) -> None:
     """Refuse a matrix on the host whose decomposition cannot fit, there or on the back end."""
     needed = SQUARE_BYTES * order**2
-    remedy = "Fit the rows themselves instead, with a small integer as n_components."
+    remedy = "Pass the rows to fit instead, with a small integer as n_components."
     if order > MAX_ORDER:
         raise MemoryError(
             f"{what} needs an eigensolve past the limit of order {MAX_ORDER:,}. {remedy}"

@@ -66,7 +66,9 @@ def test_sparse_blocks_and_stacks_on_a_second_gpu(cupy, device):
     for given in (sparse, [dense[:50], dense[50:]], iter([dense[:50], dense[50:]])):
         assert_accurate(gpupca.PCA(device=device).fit(given), B)
     fits = gpupca.batched_pca(stack, 3, device=device)
-    assert_allclose(fits.inverse_transform(fits.transform(stack)).get(), stack.get(), atol=1e-12)
+    restored = fits.inverse_transform(fits.transform(stack))
+    with cupy.cuda.Device(1):
+        assert_allclose(restored.get(), stack.get(), atol=1e-12)
     assert fits.loadings_.device.id == 1
 
 

@@ -37,6 +37,8 @@ class MemoryPool:
         return self.cards[current_device()].malloc(size)
 
     def __getattr__(self, name):
+        if name.startswith("_"):  # doctest looks for some, with no card present.
+            raise AttributeError(name)
         return getattr(self.cards[current_device()], name)
 
 
