@@ -1,0 +1,16 @@
+"""The standard pictures of a fitted PCA. Components are numbered from 1, as on the axes."""
+
+# Tried first and alone, so that no other failed import is blamed on matplotlib.
+try:
+    import matplotlib.pyplot as _pyplot  # noqa: F401
+except ImportError as error:
+    raise ImportError(
+        "gpupca.plot needs matplotlib. Install the plot extra: pip install 'gpupca[plot]'"
+    ) from error
+
+from ._biplot import biplot
+from ._components import components, images
+from ._scores import scores
+from ._variance import scree
+
+__all__ = ["biplot", "components", "images", "scores", "scree"]

@@ -1,0 +1,14 @@
+"""Arrays in the host's memory. The plots import nothing else from the rest of gpupca."""
+
+from typing import Any
+
+import numpy as np
+
+from .._backends.interchange import to_host
+from .._core.arrays import Host
+
+__all__ = ["Host", "to_numpy"]
+
+
+def to_numpy(array: Any) -> Host:
+    return np.asarray(to_host(array))
