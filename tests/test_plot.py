@@ -99,6 +99,7 @@ def test_a_crowded_biplot_is_legible(named, kind, monkeypatch):
     labels = [f"_$c__{i % 40}$ and a long description of it" for i in range(319)]
     color = [None, *(labels if kind == "classes" else np.linspace(0, 1, 319))]
     ax = plot.biplot(*named, pd.Series(color, name="$x__y$"), max_features=40)
+    assert len(set(words(ax.texts))) == min(40, named[1].shape[1])
     assert_legible(ax.figure, monkeypatch)
 
 
@@ -106,23 +107,31 @@ def test_a_heat_map_of_everything_labels_the_right_columns(named, monkeypatch):
     ax = plot.components(named[0], max_components=300, max_features=3000)
     assert_array_equal(ax.images[0].get_array(), named[0].components_)
     assert [int(label.split()[-1]) for label in words(ax.get_xticklabels())] == [*ax.get_xticks()]
+    n_components, n_features = named[0].components_.shape
+    assert len(ax.get_xticks()) >= min(n_features, 20)
+    assert len(ax.get_yticks()) >= min(n_components, 10)
+    numbers = [label.split()[0] for label in words(ax.get_yticklabels())]
+    assert numbers == [f"PC{row + 1}" for row in ax.get_yticks()]
     assert_legible(ax.figure, monkeypatch)
 
 
 @pytest.mark.parametrize("name", ["scree", "scores", "biplot", "components"])
 def test_a_given_panel_is_used_and_nothing_else_changes(name, model, monkeypatch):
     monkeypatch.setattr(plt, "show", lambda: pytest.fail("show was called"))
-    figure = plt.figure()
-    ax, before, axes = figure.subfigures(1, 2)[0].subplots(), {**plt.rcParams}, model.components_
-    kept = axes.copy()
+    figure = plt.figure(figsize=(7, 4))
+    ax = figure.subfigures(1, 2)[0].subplots()
+    before = {**plt.rcParams}
+    kept = model.components_.copy()
     assert PLOTS[name](model, X, ax=ax) is ax
     assert ax.has_data()
     assert plt.get_fignums() == [figure.number]
+    assert_array_equal(figure.get_size_inches(), (7, 4))
     assert {**plt.rcParams} == before
     assert_array_equal(model.components_, kept)
 
 
 @pytest.mark.parametrize("name", PLOTS)
+@pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
 def test_constant_data_draws_without_warnings(name, monkeypatch):
     rows = np.ones((5, 6))
     assert_legible(PLOTS[name](PCA().fit(rows), rows).figure, monkeypatch)
@@ -141,12 +150,18 @@ def test_scree_draws_the_shares_and_marks_the_count_that_a_fit_would_keep(model)
     ax = plot.scree(model, threshold=0.9)
     assert_allclose([bar.get_height() for bar in ax.patches], model.explained_variance_ratio_)
     assert_allclose(ax.lines[0].get_ydata(), model.explained_variance_ratio_.cumsum())
-    assert f"90% at PC{PCA(0.9).fit(X).n_components_}" in words(ax.get_legend().get_texts())
+    n_kept = PCA(0.9).fit(X).n_components_
+    assert f"90% at PC{n_kept}" in words(ax.get_legend().get_texts())
+    assert_allclose([bar.get_center()[0] for bar in ax.patches], np.arange(1, 7))
+    assert_allclose(ax.lines[1].get_ydata(), 0.9)
+    share_kept = model.explained_variance_ratio_[:n_kept].sum()
+    assert_allclose(ax.collections[0].get_segments(), [[(n_kept, 0), (n_kept, share_kept)]])
 
 
 def test_scree_says_when_the_threshold_is_out_of_reach():
     ax = plot.scree(PCA(1).fit(X), threshold=0.999)
     assert "99.9% not reached" in words(ax.get_legend().get_texts())
+    assert not ax.collections  # No component is marked.
 
 
 def test_scores_draws_the_chosen_plane(model):
@@ -200,8 +215,12 @@ def test_each_class_has_its_own_colour_in_the_legend(make, labels, model):
 
 def test_the_smallest_of_many_classes_share_one_entry(model):
     ax = plot.scores(model, X, [f"c{i:02}" for i in range(30)] + ["z"] * 30)
-    assert list(legend(ax))[-2:] == ["z", "13 more"]
-    drawn(ax, model.transform(X)[:, :2])
+    shades = legend(ax)
+    named_small = [f"c{i:02}" for i in range(17)]
+    assert list(shades) == [*named_small, "z", "13 more"]
+    assert len({tuple(shade) for shade in shades.values()}) == len(shades)
+    entries = named_small + ["13 more"] * 13 + ["z"] * 30
+    assert_allclose(drawn(ax, model.transform(X)[:, :2]), [shades[entry] for entry in entries])
 
 
 @pytest.mark.parametrize("values", [np.linspace(-1, 1, 4), np.arange(30), np.linspace(2, 3, 500)])
@@ -223,6 +242,8 @@ def test_a_million_points_become_an_image_that_hides_no_class():
     pixels, (left, right, bottom, top) = ax.images[0].get_array(), ax.images[0].get_extent()
     x, y = model.transform(rows).T
     assert_allclose([left, right, bottom, top], [x.min(), x.max(), y.min(), y.max()])
+    # The farthest points are clear of the frame.
+    assert ax.viewLim.count_contains([(left, bottom), (right, top)]) == 2
     counts = np.histogram2d(y, x, len(pixels))[0]
     assert_array_equal(pixels[..., 3] > 0, counts > 0)
     assert pixels[..., 3].argmax() == counts.argmax()
@@ -240,6 +261,8 @@ def test_biplot_draws_the_longest_loadings_to_one_scale(model):
     labelled = {text.get_text(): text.xy for text in ax.texts}
     assert labelled == {f"x{i}": tuple(tip) for i, tip in zip(longest, tips, strict=True)}
     assert ax.viewLim.count_contains(tips) == 3
+    cloud_reach = np.abs(model.transform(X)[:, [0, 2]]).max(axis=0)
+    assert (np.abs(tips) / cloud_reach).max() == pytest.approx(0.8)
 
 
 def test_components_keeps_the_heaviest_features_on_a_scale_centred_on_zero(model):
@@ -247,7 +270,8 @@ def test_components_keeps_the_heaviest_features_on_a_scale_centred_on_zero(model
     assert words(ax.get_xticklabels()) == ["x1", "x3"]
     assert "2 of 6" in ax.get_xlabel()
     assert_array_equal(ax.images[0].get_array(), model.components_[:2, [1, 3]])
-    assert ax.images[0].norm(0) == 0.5
+    limit = np.abs(model.components_[:2]).max()
+    assert ax.images[0].get_clim() == (-limit, limit)
 
 
 @pytest.mark.parametrize("shape", [(4, 6), (4, 6, 1), (1, 4, 6), (2, 4, 3), (3, 2, 4)])
@@ -258,6 +282,7 @@ def test_images_are_the_components_about_mid_grey(shape):
         picture = axis.reshape(shape) / np.abs(axis).max()
         picture = picture.transpose(1, 2, 0) if shape[0] == 3 else picture.squeeze()
         assert_allclose(2 * ax.images[0].get_array() - 1, picture, atol=1e-12)
+        assert ax.images[0].get_clim() == (0, 1)
 
 
 @pytest.mark.parametrize("name", PLOTS)
