@@ -32,36 +32,25 @@ def record(report):
     return add
 
 
-def test_partial_fit(race, record, size):
-    X = data.factors(*size(200_000, 256))
+@pytest.mark.parametrize(
+    ("shape", "batch", "count", "target"),
+    [((200_000, 256), 5000, 20, 10), ((2_000, 256 * 256), 200, 50, 2)],
+    ids=["tall", "wide"],
+)
+def test_partial_fit(race, record, size, shape, batch, count, target):
+    X = data.factors(*size(*shape))
 
     def stream(model):
-        for start in range(0, len(X), 5000):
-            model.partial_fit(X[start : start + 5000])
+        for start in range(0, len(X), batch):
+            model.partial_fit(X[start : start + batch])
         return model.explained_variance_
 
     mine, others = race(
-        lambda: stream(gpupca.IncrementalPCA(20, device="cpu")),
-        {"peer": lambda: stream(sklearn.decomposition.IncrementalPCA(20))},
+        lambda: stream(gpupca.IncrementalPCA(count, device="cpu")),
+        {"peer": lambda: stream(sklearn.decomposition.IncrementalPCA(count))},
     )
-    job = "partial_fit 200,000×256 in batches of 5,000, k=20"
-    record(job, mine, "scikit-learn", others["peer"], 10, data.reference_variances(X, 20))
-
-
-def test_wide_partial_fit(race, record, size):
-    X = data.factors(*size(2_000, 256 * 256))
-
-    def stream(model):
-        for start in range(0, len(X), 200):
-            model.partial_fit(X[start : start + 200])
-        return model.explained_variance_
-
-    mine, others = race(
-        lambda: stream(gpupca.IncrementalPCA(50, device="cpu")),
-        {"peer": lambda: stream(sklearn.decomposition.IncrementalPCA(50))},
-    )
-    job = "partial_fit 2,000 images of 256×256 in batches of 200, k=50"
-    record(job, mine, "scikit-learn", others["peer"], 2, data.reference_variances(X, 50))
+    job = f"partial_fit {shape[0]:,}×{shape[1]:,} in batches of {batch:,}, k={count}"
+    record(job, mine, "scikit-learn", others["peer"], target, data.reference_variances(X, count))
 
 
 def test_memory_map(race, record, report, size, tmp_path):

@@ -128,7 +128,8 @@ def test_tensor_cores_are_recognized(name, capability, expected):
 def test_cupy_on_rocm_takes_the_portable_path_or_falls_back(cupy, monkeypatch):
     with monkeypatch.context() as patch:  # CuPy's own code must go on calling CUDA.
         patch.setattr(cupy.cuda.runtime, "is_hip", True)
-        assert cuda.obstacle() == cuda.obstacle(0)
+        assert "ROCm" in cuda.obstacle()
+        assert "ROCm" in cuda.obstacle(0)
     monkeypatch.setattr(cuda, "open_backend", None)
     assert_accurate(gpupca.PCA(2).fit(cupy.asarray(B)), B)
     large = normal(3000, 1200).astype("f4")

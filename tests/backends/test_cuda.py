@@ -205,6 +205,8 @@ def test_device_data_is_not_copied_whole(cupy, machine, dtype, layout):
     given = cupy.asarray(np.asfortranarray(X)) if layout == "F" else cupy.asarray(X)[:, ::-1]
     machine.free, model = 1 << 22, gpupca.PCA(1)
     assert peak_bytes(model.fit_transform, given) < 0.7 * X.nbytes
+    top = np.linalg.eigvalsh(np.cov(X.astype(float), rowvar=False))[-1]
+    assert_allclose(model.explained_variance_, top, rtol=1e-5)
 
 
 def test_the_ring_keeps_every_block_intact(cupy):

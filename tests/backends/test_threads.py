@@ -182,9 +182,11 @@ def test_the_caller_does_the_work_if_no_thread_can_start(host_backend, monkeypat
 def test_results_are_in_order_with_few_items_in_flight():
     taken = []
     items = (taken.append(item) or item for item in range(50))
-    for index, result in enumerate(threads.in_order(lambda item: -item, items, 3)):
-        assert result == -index
-        assert len(taken) <= index + 4
+    results = []
+    for result in threads.in_order(lambda item: -item, items, 3):
+        assert len(taken) <= len(results) + 4
+        results.append(result)
+    assert results == [-item for item in range(50)]
 
 
 TIGHT = """

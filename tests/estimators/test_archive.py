@@ -167,8 +167,10 @@ def test_a_newer_pickle_says_so():
         gpupca.PCA().__setstate__({"gpupca.format": 3})
 
 
-@pytest.mark.parametrize("name", ["format1_incremental.npz", "format2_pca.npz"])
-def test_any_flipped_bit_is_refused_or_harmless(tmp_path, name):
+@pytest.mark.parametrize(
+    ("name", "stride"), [("format2_pca.npz", 1), ("format1_incremental.npz", 9)]
+)
+def test_any_flipped_bit_is_refused_or_harmless(tmp_path, name, stride):
     whole, path, right = (DATA / name).read_bytes(), tmp_path / "model", gpupca.load(DATA / name)
     with zipfile.ZipFile(DATA / name) as archive:
         # Each entry's zip and .npy headers, and the directory at the end.
@@ -177,9 +179,7 @@ def test_any_flipped_bit_is_refused_or_harmless(tmp_path, name):
             for e in archive.infolist()
         ]
         spans.append(range(archive.start_dir, len(whole)))
-    # Entries have one layout, so each bit of the first and last stands for the others'.
-    bits = {8 * byte + bit for byte in [*spans[0], *spans[-1][-200:]] for bit in range(8)}
-    bits |= {8 * byte + byte % 8 for span in spans for byte in span}
+    bits = {bit for span in spans for bit in range(8 * span.start, 8 * span.stop, stride)}
     bits |= set(np.random.default_rng(0).integers(8 * len(whole), size=1000).tolist())
     path.write_bytes(whole)
     expected = gpupca.load(path).__getstate__()

@@ -9,7 +9,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import sklearn
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import Ridge
@@ -230,9 +230,9 @@ def test_refitting_forgets_old_names_and_scales():
 
 
 def test_no_global_generator_is_touched():
-    before = np.random.get_state()[1].copy()  # noqa: NPY002
+    before = pickle.dumps(np.random.get_state())  # noqa: NPY002
     gpupca.PCA(2, svd_solver="randomized").fit(decaying(300, 200))
-    assert_array_equal(np.random.get_state()[1], before)  # noqa: NPY002
+    assert pickle.dumps(np.random.get_state()) == before  # noqa: NPY002
 
 
 def test_optional_libraries_are_imported_only_when_used():

@@ -78,7 +78,7 @@ def test_conflicting_labels_are_refused(expected, found, message):
     ],
 )
 def test_labels_that_show_no_conflict_pass(expected, found):
-    check_labels(expected, found)
+    assert check_labels(expected, found) is None
 
 
 @pytest.mark.parametrize("blocks", [list, iter])

@@ -144,7 +144,9 @@ def test_a_memory_map_is_not_copied(tmp_path, shape):
 
 
 def test_wide_data_forms_no_square_of_its_width():
-    assert peak_bytes(gpupca.PCA(device="cpu").fit, normal(20, 5000)) < 5000**2 / 4
+    model, X = gpupca.PCA(device="cpu"), normal(20, 5000)
+    assert peak_bytes(model.fit, X) < 5000**2 / 4
+    assert_accurate(model, X)
 
 
 class Terminal(io.StringIO):
