@@ -111,10 +111,8 @@ def take(earlier: Seen | None, source: Source, request: Request, choose: Chooser
     backend = choose(source, job)
     with backend.active():
         backend.reserve(plan_for(job, backend)[0].memory)
-        moments = read_moments(source, backend, "float64", full=True)
-        seen = Seen(moments, source.dtype, _device(backend))
-        del moments
-        return _with_scatter(seen, earlier, backend)
+        # No local holds the working scatter, so that its memory goes back with the rest.
+        return _with_scatter(_read_scatter(source, backend), earlier, backend)
 
 
 def join(earlier: Seen | None, other: Seen, request: Request, choose: Chooser) -> Seen:
@@ -130,6 +128,11 @@ def join(earlier: Seen | None, other: Seen, request: Request, choose: Chooser) -
     with host.active():
         moments = replace(other.moments, scatter=np.array(host.load(other.moments.scatter)))
         return _with_scatter(replace(other, moments=moments), earlier, host)
+
+
+def _read_scatter(source: Source, backend: Backend) -> Seen:
+    moments = read_moments(source, backend, "float64", full=True)
+    return Seen(moments, source.dtype, _device(backend))
 
 
 def _with_scatter(new: Seen, earlier: Seen | None, backend: Backend) -> Seen:

@@ -72,6 +72,14 @@ def test_a_call_gives_its_memory_back(cupy, pool, monkeypatch, name, on_card):
     del result
 
 
+def test_a_batch_leaves_no_scatter_in_the_pool(cupy, pool, monkeypatch):
+    monkeypatch.setattr(pool, "RESERVE", 1 << 12)
+    model = gpupca.IncrementalPCA(3, device="cuda")
+    for _ in range(2):
+        model.partial_fit(X)
+        assert pool._pool.total_bytes() <= pool.RESERVE
+
+
 def test_the_other_cards_memory_goes_back_too(cupy, pool, two_cards, monkeypatch):
     monkeypatch.setattr(pool, "RESERVE", 1 << 12)
     with cupy.cuda.Device(1):
