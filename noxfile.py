@@ -10,6 +10,7 @@ import nox
 
 nox.options.sessions = ["lint", "tests"]
 PROJECT = nox.project.load_toml("pyproject.toml")
+IN_PARALLEL = ("-n", "2", "--dist", "worksteal")
 
 
 @nox.session(python=False)
@@ -23,7 +24,7 @@ def lint(session):
 @nox.session(python=False)
 def tests(session):
     """Run the tests, in the current environment."""
-    session.run(sys.executable, "-m", "pytest", "-n", "2", *session.posargs)
+    session.run(sys.executable, "-m", "pytest", *IN_PARALLEL, *session.posargs)
 
 
 @nox.session(reuse_venv=True)
@@ -77,4 +78,4 @@ def oldest(session):
     if sys.platform == "linux":
         declared += nox.project.dependency_groups(PROJECT, "no-gpu")
     session.install(".[test]", *[line.replace(">=", "==", 1) for line in declared])
-    session.run("pytest", "-n", "2", *session.posargs)
+    session.run("pytest", *IN_PARALLEL, *session.posargs)

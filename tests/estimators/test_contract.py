@@ -93,19 +93,20 @@ def test_editing_the_attributes_edits_the_model(backend):
     assert list(model.get_feature_names_out()) == ["pca0", "pca1"]
 
 
-@pytest.mark.parametrize("kind", [gpupca.PCA, gpupca.IncrementalPCA])
-def test_a_pickle_opens_without_a_gpu(backend, kind, tmp_path):
-    model = kind(2, device=backend.device).fit(backend.put(B))
-    (tmp_path / "model.pkl").write_bytes(pickle.dumps(model))
+def test_a_pickle_opens_without_a_gpu(backend, tmp_path):
+    kinds = gpupca.PCA, gpupca.IncrementalPCA
+    models = [kind(2, device=backend.device).fit(backend.put(B)) for kind in kinds]
+    (tmp_path / "models.pkl").write_bytes(pickle.dumps(models))
     script = (
-        "import pickle, sys; model = pickle.load(open('model.pkl', 'rb'));"
+        "import pickle, sys; models = pickle.load(open('models.pkl', 'rb'));"
         "assert not {'cupy', 'array_api_strict'} & set(sys.modules);"
-        "print(model.transform([[1, 2, 3]])[0, 0])"
+        "print(*[model.transform([[1, 2, 3]])[0, 0] for model in models])"
     )
     run = subprocess.run(
         [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, check=True
     )
-    assert float(run.stdout) == pytest.approx(model.transform([[1, 2, 3]])[0, 0])
+    right = [model.transform([[1, 2, 3]])[0, 0] for model in models]
+    assert list(map(float, run.stdout.split())) == pytest.approx(right)
 
 
 @pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (-np.inf, "infinity")])

@@ -190,17 +190,32 @@ def test_the_rounding_of_a_large_mean_is_null_in_wide_data(solver):
     assert_allclose(scores.var(axis=0, ddof=1), [1, 1, 0, 0, 0], atol=1e-3)
 
 
-@pytest.mark.parametrize("shape", [(3000, 50), (600, 300), (80, 600)])
-@pytest.mark.parametrize(
+faint_shapes = pytest.mark.parametrize("shape", [(3000, 50), (600, 300), (80, 600)])
+faint_levels = pytest.mark.parametrize(
     ("dtype", "level"), [("f8", 1e-9), ("f8", 1e-5), ("f4", 1e-4), ("f4", 2e-2)]
 )
-def test_faint_noise_is_measured(backend, solver, shape, dtype, level):
-    rows, columns = (300, 50) if solver == "gram_eigh" and shape[0] > 1000 else shape
+
+
+def with_faint_noise(rows, columns, dtype, level):
+    """Data of rank 3 plus noise, and its noise variance."""
     signal = normal(rows, 3) @ normal(3, columns, seed=1)
     X = (signal + level * normal(rows, columns, seed=2)).astype(dtype)
     tail = np.linalg.svd(X - X.mean(axis=0, dtype=float), compute_uv=False)[3:]
-    right = (tail**2).mean() / (rows - 1)
+    return X, (tail**2).mean() / (rows - 1)
+
+
+@faint_shapes
+@faint_levels
+def test_faint_noise_is_measured(backend, solver, shape, dtype, level):
+    shape = (300, 50) if solver == "gram_eigh" and shape[0] > 1000 else shape
+    X, right = with_faint_noise(*shape, dtype, level)
     assert_allclose(backend.fit(X, 3, svd_solver=solver).noise_variance_, right, rtol=1e-3)
+
+
+@faint_shapes
+@faint_levels
+def test_faint_noise_is_measured_in_a_stack(backend, shape, dtype, level):
+    X, right = with_faint_noise(*shape, dtype, level)
     fits = gpupca.batched_pca(backend.put(X), 3, device=backend.device)
     assert_allclose(to_host(fits.noise_variance_), right, rtol=1e-3)
 

@@ -103,8 +103,8 @@ def test_a_large_matrix_is_never_made_dense():
 @pytest.mark.parametrize("standardize", [False, True])
 def test_the_noise_beside_a_few_huge_columns(sparse_backend, largest, standardize):
     rng = np.random.default_rng(0)
-    X = scipy.sparse.random_array((900, 400), density=0.02, format="csr", rng=rng)
-    X = X @ scipy.sparse.diags_array(np.r_[largest, 300, 200, np.ones(397)])
+    X = scipy.sparse.random_array((600, 160), density=0.02, format="csr", rng=rng)
+    X = X @ scipy.sparse.diags_array(np.r_[largest, 300, 200, np.ones(157)])
     model = sparse_backend.fit(X, 3, svd_solver="krylov", standardize=standardize)
     exact = gpupca.PCA(3, svd_solver="full", device="cpu", standardize=standardize).fit(X.toarray())
     assert_allclose(model.noise_variance_, exact.noise_variance_, rtol=1e-8)
