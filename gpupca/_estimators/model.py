@@ -392,9 +392,11 @@ class Model(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  
         same = names is source.names if absent else np.array_equal(names, source.names)  # type: ignore[arg-type]
         if not same or source.columns != state.get("n_features_in_", source.columns):
             X = np.empty((1, source.columns)) if source.names is None else source.frame
-            validate_data(self, X, reset=False, skip_check_array=True)  # In scikit-learn's words.
-            if not (same or absent):  # It does not find the names of every kind of table.
-                raise ValueError(f"X must have the columns {names}, in the same order.")
+            # In scikit-learn's words, except that some versions miss the names of other tables.
+            if same or absent or interchange.is_instance(X, "pandas", "DataFrame"):
+                validate_data(self, X, reset=False, skip_check_array=True)
+            if not (same or absent):
+                raise ValueError(f"The feature names of X must be {names}, in the same order.")
         found = source.names if source.labels is None else source.labels
         if found is not None and not (same and names is not None):
             checks.check_labels(state.get("_gpupca_labels", names), found)
