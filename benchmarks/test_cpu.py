@@ -7,11 +7,10 @@ import pytest
 import sklearn.decomposition
 
 import gpupca
-from gpupca._solvers.passes import Standardized
 from tests.memory import peak_bytes
 
 from . import data, peers
-from .timing import duration, standings
+from .timing import describe_steps, duration, standings
 
 # Rows, columns, n_components, dtype or density, and the least ratio to scikit-learn's default.
 FITS = [
@@ -64,7 +63,7 @@ def peak_rate(dtype):
 
 
 @pytest.mark.parametrize(("rows", "columns", "count", "kind", "target"), FITS)
-def test_fit(race, record, report, size, small, monkeypatch, rows, columns, count, kind, target):
+def test_fit(race, record, report, size, small, rows, columns, count, kind, target):
     dense = isinstance(kind, str)
     shape = size(rows, columns)
     X = data.factors(*shape, kind) if dense else data.log_counts(*shape, max(kind, 0.2 * small))
@@ -80,16 +79,11 @@ def test_fit(race, record, report, size, small, monkeypatch, rows, columns, coun
     job = f"fit {rows:,}×{columns:,} {kind if dense else f'sparse {kind:.1%}'}, k={count}"
     record(job, mine, others, error_of, target)
 
-    vectors = []
-    product = Standardized.product
-    counted = lambda self, rows: vectors.append(len(rows)) or product(self, rows)  # noqa: E731
-    monkeypatch.setattr(Standardized, "product", counted)
-    allocated = peak_bytes(model.fit, X)
-    work = 4 * X.size * sum(vectors) if vectors else np.prod(X.shape) * min(X.shape)
+    allocated, work = peak_bytes(model.fit, X), sum(step["operations"] for step in model.steps_)
     report(
         "Where the CPU's time goes",
         job=job,
-        solver=model.solver_ + (f", {len(vectors)} products of {vectors[0]}" if vectors else ""),
+        steps=describe_steps(model),
         share_of_peak_GEMM_rate=f"{work / mine.seconds / peak_rate(X.dtype):.0%}",
         allocated=f"{allocated / 1e6:.0f} MB",
     )

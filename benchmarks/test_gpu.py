@@ -11,8 +11,9 @@ import sklearn
 import sklearn.decomposition
 
 import gpupca
-from gpupca._backends.interchange import to_host
-from gpupca._solvers import eigen, passes
+from gpupca._arrays.interchange import to_host
+from gpupca._solvers import covariance, gram
+from gpupca._solvers.matrix import DataMatrix
 
 from . import data, peers
 from .timing import Entry, duration, standings
@@ -148,9 +149,10 @@ def time_stages(call, wait, monkeypatch):
     with monkeypatch.context() as patch:
         watch(patch, CudaBackend, "shifted_sums", "scatter")
         watch(patch, CudaBackend, "scatter", "scatter")
-        watch(patch, passes.Standardized, "product", "scatter")
+        watch(patch, DataMatrix, "normal_product", "scatter")
         watch(patch, CudaBackend, "eigh", "eigensolve")
-        watch(patch, eigen, "leading", "eigensolve")
+        watch(patch, covariance, "leading_eigenpairs", "eigensolve")
+        watch(patch, gram, "leading_eigenpairs", "eigensolve")
         start = time.perf_counter()
         call()
         wait()
@@ -159,13 +161,12 @@ def time_stages(call, wait, monkeypatch):
 
 def ring_seconds(X, wait):
     """Time the upload alone."""
-    from gpupca._backends import cuda
+    from gpupca._runners import open_runner
+    from gpupca._runners.passes import Pass
     from gpupca._sources import open_source
-    from gpupca._sources.source import Pass
 
-    backend = cuda.open_backend(None)
-    with backend.active():
-        return best_of(lambda: open_source(X).fold(backend, lambda *_: None, None, Pass()), wait)
+    with open_runner(open_source(X), None, "cuda", False) as runner:
+        return best_of(lambda: runner.fold(lambda *_: None, None, Pass()), wait)
 
 
 def test_the_card(cupy, wait, report, small):

@@ -11,8 +11,9 @@ import pytest
 
 import gpupca
 from gpupca._backends import threads
-from gpupca._backends.portable import Backend
-from gpupca._solvers import plan, stacked
+from gpupca._backends.cpu import CpuBackend
+from gpupca._plan import costs
+from gpupca._solvers.stacked import matrices_at_once
 
 from . import data
 
@@ -40,26 +41,12 @@ def peak_bytes(call):
 
 
 @pytest.fixture
-def compare(report, monkeypatch):
-    estimates = [0]
-
-    def watch(owner, name, size):
-        function = getattr(owner, name)
-
-        def watched(*arguments):
-            result = function(*arguments)
-            estimates.append(size(arguments, result))
-            return result
-
-        monkeypatch.setattr(owner, name, watched)
-
-    watch(Backend, "reserve", lambda arguments, _: arguments[1])
-    watch(stacked, "stack_memory", lambda _, sizes: sizes[0] + threads.available() * sizes[1])
-
-    def run(job, call, known=0):
-        estimates[:] = [0]
+def compare(report):
+    def run(job, call, known=0, model=None):
+        """The estimate is the bytes that are `known`, and those that `model` was planned with."""
         peak = peak_bytes(call)
-        estimate, blocks = max(estimates) + known, BLOCKS * threads.available()
+        planned = max(step["planned_bytes"] for step in model.steps_) if model else 0
+        estimate, blocks = planned + known, BLOCKS * threads.available()
         report(
             "Planned and used memory",
             job=job,
@@ -110,7 +97,9 @@ FITS += [
 def test_fit(compare, size, small, tmp_path, solver, rows, columns, count, source):
     X = SOURCES[source](data.factors(*size(rows, columns)), tmp_path)
     model = gpupca.PCA(3 if small else count, device="cpu", svd_solver=solver)
-    compare(f"{solver} {rows:,}×{columns:,}, k={count}, {source}", lambda: model.fit(X))
+    compare(
+        f"{solver} {rows:,}×{columns:,}, k={count}, {source}", lambda: model.fit(X), model=model
+    )
 
 
 @pytest.mark.parametrize(
@@ -120,14 +109,16 @@ def test_fit(compare, size, small, tmp_path, solver, rows, columns, count, sourc
 def test_sparse(compare, size, small, rows, columns, density, count):
     X = data.log_counts(*size(rows, columns), max(density, 0.2 * small))
     model = gpupca.PCA(3 if small else count, device="cpu")
-    compare(f"auto sparse {rows:,}×{columns:,}, k={count}", lambda: model.fit(X))
+    compare(f"auto sparse {rows:,}×{columns:,}, k={count}", lambda: model.fit(X), model=model)
 
 
 def test_graded_stream(compare, size):
     X = data.factors(*size(5_000, 2_000), "float64")
     X[:, 0] *= 1e6
     model = gpupca.IncrementalPCA(5, device="cpu")
-    compare("IncrementalPCA 5,000×2,000, graded columns", lambda: model.fit(X).components_)
+    compare(
+        "IncrementalPCA 5,000×2,000, graded columns", lambda: model.fit(X).components_, model=model
+    )
 
 
 @pytest.mark.parametrize(("rows", "columns"), [(12_000, 2_500), (1_000, 65_536)])
@@ -140,20 +131,27 @@ def test_partial_fit(compare, size, rows, columns):
         return model.components_
 
     kept = X.nbytes if rows < columns else 0
-    compare(f"partial_fit {rows:,}×{columns:,}, k=50", call, kept)
+    compare(f"partial_fit {rows:,}×{columns:,}, k=50", call, kept, model)
 
 
 def test_fit_covariance(compare, size):
     C = np.cov(data.factors(*size(4_000, 2_500)).T)
-    model, known = gpupca.PCA(device="cpu"), plan.SQUARE_BYTES * C.size
-    compare("fit_covariance of order 2,500", lambda: model.fit_covariance(C, n_samples=4000), known)
+    model = gpupca.PCA(device="cpu")
+    compare(
+        "fit_covariance of order 2,500",
+        lambda: model.fit_covariance(C, n_samples=4000),
+        model=model,
+    )
 
 
 @pytest.mark.parametrize("shape", [(20_000, 50, 40), (2, 3_000, 1_500), (6, 200, 20_000)])
 def test_stack(compare, small, shape):
     X = np.random.default_rng(0).standard_normal((2, 50, 40) if small else shape, "float32")
+    results, each = costs.stack_memory(X.shape, 20, matrices_at_once(CpuBackend(), X.shape))
     compare(
-        "batched_pca {}×{}×{}, k=20".format(*shape), lambda: gpupca.batched_pca(X, 20, device="cpu")
+        "batched_pca {}×{}×{}, k=20".format(*shape),
+        lambda: gpupca.batched_pca(X, 20, device="cpu"),
+        results + threads.available() * each,
     )
 
 

@@ -18,11 +18,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import gpupca
-from gpupca._solvers import eigen, passes
 from tests.memory import peak_bytes
 
 from . import data
-from .timing import duration
+from .timing import describe_steps, duration
 
 DATA = {
     "3,000×45": lambda: data.factors(3_000, 45),
@@ -150,24 +149,12 @@ def record(race, report, small):
 
 
 @pytest.mark.parametrize(("name", "kind", "method", "option"), CASES)
-def test_method(record, small, monkeypatch, tmp_path, name, kind, method, option):
+def test_method(record, small, tmp_path, name, kind, method, option):
     if small and name != "3,000×45":
         pytest.skip("not small")
     ours, theirs = calls(KINDS[kind](load(name), tmp_path), method, option, kind)
-    steps = []
-    with monkeypatch.context() as patch:
-        standardize, refine = passes.Attempt.standardize, eigen._refine
-        patch.setattr(
-            passes.Attempt,
-            "standardize",
-            lambda self, **k: (
-                steps.append(f"{self.step.solver} {self.step.dtype}") or standardize(self, **k)
-            ),
-        )
-        patch.setattr(eigen, "_refine", lambda *args: steps.append("refined") or refine(*args))
-        ours()
     job = ", ".join(filter(None, [f"{method} {name}", kind * (kind != "C"), option]))
-    record(job, ours, theirs, " → ".join(steps))
+    record(job, ours, theirs, describe_steps(ours()) if method == "fit" else "")
 
 
 @pytest.mark.parametrize("shape", [(60, 500, 40), (5_000, 12, 3), (300, 15, 400), (4, 3_000, 300)])

@@ -73,6 +73,10 @@ def duration(seconds):
     raise AssertionError
 
 
+def describe_steps(model):
+    return " → ".join("{solver} {precision}, {passes}".format(**step) for step in model.steps_)
+
+
 def standings(mine, others, error_of):
     """Return the report's columns for a race: times, errors, and the fastest accurate peer."""
     errors = {name: error_of(entry.result) for name, entry in others.items() if not entry.failure}

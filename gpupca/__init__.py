@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import Any
 
+from . import backends
 from ._backends.choice import DeviceFallbackWarning
 from ._estimators.batched import BatchedPCA, batched_pca
 from ._estimators.incremental import IncrementalPCA
@@ -10,7 +11,15 @@ from ._estimators.loading import load
 from ._estimators.pca import PCA
 
 __version__ = "0.1.0"
-__all__ = ["PCA", "BatchedPCA", "DeviceFallbackWarning", "IncrementalPCA", "batched_pca", "load"]
+__all__ = [
+    "PCA",
+    "BatchedPCA",
+    "DeviceFallbackWarning",
+    "IncrementalPCA",
+    "backends",
+    "batched_pca",
+    "load",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -8,11 +8,9 @@ from sklearn.datasets import load_breast_cancer
 from . import PCA, __version__
 from ._backends import cuda, threads
 from ._core.accuracy import PROMISE
-from ._solvers.fit import plan_for
-from ._solvers.plan import Job
 
-#: The check's job: enough rows that every card multiplies them in float32.
-CHECK = Job(rows=1_500_000, columns=64, count=8, dtype="float32", solver="covariance_eigh")
+#: The check's data has enough rows that every card multiplies them in float32.
+CHECK_ROWS, CHECK_COLUMNS, CHECK_COMPONENTS = 1_500_000, 64, 8
 
 
 def main() -> None:
@@ -50,16 +48,18 @@ def print_example(device: str) -> None:
 
 def check_gpus(indices: list[int]) -> bool:
     """Time one large fit on the CPU and on each GPU, and tell whether they all agree."""
-    X = np.random.default_rng(0).standard_normal((CHECK.rows, CHECK.columns), "float32")
-    X *= np.arange(1, CHECK.columns + 1, dtype="float32") ** -0.5
+    X = np.random.default_rng(0).standard_normal((CHECK_ROWS, CHECK_COLUMNS), "float32")
+    X *= np.arange(1, CHECK_COLUMNS + 1, dtype="float32") ** -0.5
     X += 3 + X[:, :1] / 4  # A mean, and a factor that all columns share.
 
     def timed_fit(device: str) -> tuple[PCA, float]:
         start = perf_counter()
-        pca = PCA(CHECK.count, device=device, svd_solver=CHECK.solver, progress=False).fit(X)
+        pca = PCA(
+            CHECK_COMPONENTS, device=device, svd_solver="covariance_eigh", progress=False
+        ).fit(X)
         return pca, perf_counter() - start
 
-    print(f"\nA fit of {CHECK.rows:,} x {CHECK.columns} float32 values in host memory:")
+    print(f"\nA fit of {CHECK_ROWS:,} x {CHECK_COLUMNS} float32 values in host memory:")
     expected, seconds = timed_fit("cpu")
     print(f"cpu: {1e3 * seconds:.0f} ms")
     # Each device's variances are within twice the promise for singular values.
@@ -70,16 +70,16 @@ def check_gpus(indices: list[int]) -> bool:
         agreed = agreed and difference <= allowed
         print(
             f"{pca.device_}: {1e3 * seconds:.0f} ms ({1e3 * first:.0f} ms the first time), "
-            f"{_products(index)}. Its variances differ from the CPU's by {difference:.0e}: "
+            f"{_products(pca, index)}. Its variances differ from the CPU's by {difference:.0e}: "
             f"{'right' if difference <= allowed else 'WRONG'}."
         )
     return agreed
 
 
-def _products(index: int) -> str:
-    dtype = plan_for(CHECK, cuda.open_backend(index))[0].dtype
-    tensor_cores = dtype == "float32" and cuda.card(index).has_tensor_cores
-    return "on tensor cores" if tensor_cores else f"in plain {dtype}"
+def _products(pca: PCA, index: int) -> str:
+    precision = pca.steps_[-1]["precision"]
+    tensor_cores = precision == "float32" and cuda.card(index).has_tensor_cores
+    return "on tensor cores" if tensor_cores else f"in plain {precision}"
 
 
 if __name__ == "__main__":

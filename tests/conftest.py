@@ -1,17 +1,17 @@
 """One fixture runs a test on every back end."""
 
+import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
 
 import gpupca
+from gpupca._arrays.interchange import to_host
 from gpupca._backends import cuda
 from gpupca._backends.cpu import CpuBackend
-from gpupca._backends.interchange import to_host
-from gpupca._solvers import plan
-from gpupca._sources import source
+from gpupca.backends import Backend
 
 from . import standin
 from .optional import need
@@ -42,15 +42,20 @@ def read_only(X):
     return X
 
 
+def tune(monkeypatch, kind, **changes):
+    """Change a built-in back end's tuning, for every `device` that leads to it."""
+    monkeypatch.setattr(kind, "tuning", replace(kind.tuning, **changes))
+
+
+def cuda_backend():
+    return need("gpupca._backends.cuda.backend").CudaBackend
+
+
 def shrink(monkeypatch, size=1 << 12):
     """Make small data take the paths of large data: blocks, threads and float32 products."""
-    monkeypatch.setattr(plan, "SMALL_JOB", 0)
-    monkeypatch.setattr(plan, "SMALL_GAIN", -np.inf)
-    monkeypatch.setattr(source, "THREADED_WORK", 0)
-    monkeypatch.setattr(CpuBackend, "merge_rows", 1)
-    cut = lambda self, resident, line, length: size  # noqa: E731
-    monkeypatch.setattr(CpuBackend, "block_size", cut)
-    return cut
+    for kind in [Backend, CpuBackend, *([cuda_backend()] if sys.modules.get("cupy") else [])]:
+        tune(monkeypatch, kind, float32_operations=0, float32_saving=-np.inf, threaded_operations=0)
+    tune(monkeypatch, CpuBackend, block_bytes=size, merge_rows=1)
 
 
 @pytest.fixture
@@ -61,9 +66,9 @@ def small_blocks(monkeypatch):
 def place(name, request, monkeypatch):
     if name == "cpu":
         return Place(name, "cpu", read_only)
-    cut = shrink(monkeypatch, 1 << 16)
+    shrink(monkeypatch, 1 << 16)
     if name == "cpu-blocks":
-        monkeypatch.setattr(CpuBackend, "chunk_bytes", 1 << 14)
+        tune(monkeypatch, CpuBackend, chunk_bytes=1 << 14)
         return Place(name, "cpu", read_only)
     if name == "portable":
         xp = need("array_api_strict")
@@ -78,7 +83,7 @@ def place(name, request, monkeypatch):
             return getattr(need("cupyx.scipy.sparse"), f"{X.format}_matrix")(X)
 
         return Place(name, "auto", put)
-    monkeypatch.setattr(type(cuda.open_backend(None)), "block_size", cut)
+    tune(monkeypatch, cuda_backend(), block_bytes=1 << 16)
     return Place(name, "cuda", read_only)
 
 

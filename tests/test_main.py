@@ -3,18 +3,19 @@
 import re
 import subprocess
 import sys
-from dataclasses import replace
 
 import pytest
 
 from gpupca import __main__ as report
 from gpupca._backends.cuda.hardware import Card
-from gpupca._solvers.plan import plan
+from gpupca._plan.options import Options
+from gpupca._plan.plan import Machine, plan
+from gpupca._sources.source import Description
 
 
 @pytest.fixture
 def short_check(small_blocks, monkeypatch):
-    monkeypatch.setattr(report, "CHECK", replace(report.CHECK, rows=20_000))
+    monkeypatch.setattr(report, "CHECK_ROWS", 20_000)
 
 
 def test_the_report_lists_devices_and_checks_each_gpu(cupy, short_check, capsys):
@@ -31,12 +32,14 @@ def test_the_report_lists_devices_and_checks_each_gpu(cupy, short_check, capsys)
     "card", [Card("T4", 75, 40, 32), Card("A100", 80, 108, 2), Card("B200", 100, 148, 2)], ids=str
 )
 def test_the_check_is_large_enough_for_the_tensor_cores(card):
-    assert plan(report.CHECK, card.rates(), 1e10)[0].dtype == "float32"
+    data = Description(report.CHECK_ROWS, report.CHECK_COLUMNS, "float32")
+    options = Options(n_components=report.CHECK_COMPONENTS, solver="covariance_eigh")
+    assert plan(data, options, Machine(card.rates()))[0].precision == "float32"
 
 
 def test_a_card_that_is_wrong_fails_the_check(machine, short_check, monkeypatch, capsys):
     machine.gain = 0.99
-    monkeypatch.setattr("gpupca._backends.cuda.scatter.DIAGONAL_TOLERANCE", 1)
+    monkeypatch.setattr("gpupca._core.accuracy.TENSOR_CORE_DIAGONAL", 1)
     with pytest.raises(SystemExit, match="differs from the CPU's"):
         report.main()
     assert re.search(r"on tensor cores.* by 1e-02: WRONG", capsys.readouterr().out)

@@ -1,92 +1,148 @@
 """From the `device` parameter and the data's whereabouts to a back end."""
 
+import inspect
 import multiprocessing
 import re
-import sys
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from .._core.arrays import Array
-from . import cuda, interchange
+from .._arrays import interchange, tracing
+from .._arrays.types import Array, is_instance
+from .._core.backend import Backend
+from .._core.tuning import Rates
+from . import cuda
 from .cpu import CpuBackend
 from .cuda.hardware import FASTEST
-from .portable import Backend, Rates
-from .traced import TracedBackend
+from .traced import DifferentiableBackend, TracedBackend
+
+#: Estimates a job's seconds on a device of given speeds.
+Seconds = Callable[[Rates], float]
+#: The packages whose frames lie between a user's line and a warning.
+_LIBRARIES = frozenset({"contextlib", "gpupca", "joblib", "sklearn", "torch"})
 
 
 class DeviceFallbackWarning(UserWarning):
-    """A GPU was asked for, none is usable, and the call runs on the CPU."""
+    """A GPU was asked for, none is usable, and the call runs on the CPU.
+
+    The message gives the cause and the remedy.
+
+    Examples
+    --------
+    To insist on a GPU, make it an error:
+
+    >>> import gpupca, warnings
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("error", gpupca.DeviceFallbackWarning)
+    ...     gpupca.PCA(1, device="cpu").fit([[0, 1], [2, 5]]).device_  # "cuda" might raise.
+    'cpu'
+    """
+
+    __module__ = "gpupca"
 
 
 def warn_of_fallback(device: object, obstacle: str) -> None:
-    """Say why the GPU is not used, and how to get it."""
+    """Say, at the user's own line, why the GPU is not used and how to get it."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
+        frame, level = frame.f_back, level + 1
     message = f"device={device!r} is running on the CPU: {obstacle}"
-    warnings.warn(message, DeviceFallbackWarning, stacklevel=1)
+    warnings.warn(message, DeviceFallbackWarning, stacklevel=level)
 
 
-def parse_device(device: object) -> tuple[str, int | None]:
-    """Return the kind of device and its index, from a string or a library's device object."""
+def parse_device(device: Any) -> tuple[str, int | None]:
+    """Return the kind of device and its index. A user's back end is of the kind "custom"."""
     if device in ("auto", "cpu", "cuda"):
         return str(device), None
-    if isinstance(device, getattr(sys.modules.get("cupy.cuda"), "Device", ())):
-        return "cuda", device.id  # type: ignore[attr-defined]
+    if isinstance(device, Backend) or (isinstance(device, type) and issubclass(device, Backend)):
+        return "custom", None
+    if is_instance(device, "cupy.cuda", "Device"):
+        return "cuda", device.id
     match = re.fullmatch(r"(cpu|cuda)(?::(\d+))?", str(device))
     if match is None:
         raise ValueError(
-            f"device={device!r} is not known. Pass 'auto', 'cpu', 'cuda' or 'cuda:N'. "
-            "With 'auto', an array on any other device is accepted as it is."
+            f"device={device!r} is not known. Pass 'auto', 'cpu', 'cuda', 'cuda:N', or a subclass "
+            "of gpupca.backends.Backend. With 'auto', an array on any other device is accepted as "
+            "it is."
         )
     return match[1], None if match[2] is None else int(match[2])
 
 
 def device_name(device: object) -> str:
-    """Return any accepted `device` as a string."""
+    """Return any accepted `device` as a string, for a file. That cannot hold a user's back end."""
     kind, index = parse_device(device)
-    return kind if index is None else f"{kind}:{index}"
+    return "auto" if kind == "custom" else kind if index is None else f"{kind}:{index}"
 
 
-def _worth_sending(pays: Callable[[Rates], bool] | None) -> bool:
-    # Workers of one pool would each open a context and compete for the card's memory.
-    if pays is None or multiprocessing.parent_process() or not pays(FASTEST.rates()):
-        return False
-    return cuda.obstacle() is None and pays(cuda.card(None).rates())
+def device_to_resume(device: object, used: str) -> object:
+    """Return the `device` for more work on what the back end named `used` has left."""
+    if parse_device(device)[0] == "custom":
+        return device
+    return used if used.startswith("cuda") else "cpu"
+
+
+def host_backend() -> Backend:
+    """Return the back end for small work on NumPy arrays."""
+    return CpuBackend()
 
 
 def choose_backend(
-    device: object,
+    device: Any,
     example: Array,
     *,
-    pays: Callable[[Rates], bool] | None = None,
+    job: tuple[Seconds, float] | None = None,
     warn: bool = True,
-    differentiable: bool = False,
+    applying: bool = False,
+    threaded: bool = True,
 ) -> Backend:
     """Return the back end for one call on data like `example`.
 
-    `pays` tells whether the job is worth sending from the host to a GPU of given speeds. Without
-    it, none is. `differentiable` is for applying a model, which gradients and traces must follow.
+    `job` gives the call's time and its bytes, if it may be worth sending from the host to a GPU.
+    `applying` tells that it applies a model, which gradients and traces must follow.
     """
     kind, index = parse_device(device)
     plain = isinstance(example, np.ndarray)
-    if not plain and interchange.is_traced(example):
-        if not differentiable:
-            raise interchange.cannot_trace("Fitting")
-        return TracedBackend(example)
-    if not plain and differentiable and interchange.needs_gradient(example):
-        return Backend(example, differentiable=True)
+    if not plain and tracing.is_traced(example):
+        if not applying:
+            raise tracing.cannot_trace("Fitting")
+        return TracedBackend().for_call(example)
+    if not plain and applying and tracing.needs_gradient(example):
+        return DifferentiableBackend().for_call(example)
+    if kind == "custom":
+        prototype: Backend = device() if isinstance(device, type) else device
+        return prototype.for_call(example if plain else tracing.detach(example))
+
     home = None if plain else interchange.gpu_index(example)
-    if kind == "cuda" or (kind == "auto" and (home is not None or _worth_sending(pays))):
+    if kind == "cuda" or (kind == "auto" and (home is not None or _is_worth_sending(job))):
         index = home if index is None else index
         obstacle = cuda.obstacle(index)
         if obstacle is None:
             return cuda.open_backend(index)
         if home is not None and index == home and interchange.runs_portably(example):
-            return Backend(example)
+            return Backend().for_call(example)
         if kind == "cuda" and warn:
             warn_of_fallback(device, obstacle)
-    if plain or not interchange.runs_portably(example):
-        return CpuBackend()
-    if interchange.on_host(example):
-        return CpuBackend() if interchange.is_viewable(example) else Backend(example)
-    return Backend(example) if kind == "auto" else CpuBackend()
+    if not plain and _stays_in_its_library(kind, example):
+        return Backend().for_call(example)
+    return CpuBackend(threaded=threaded)
+
+
+def _stays_in_its_library(kind: str, example: Array) -> bool:
+    if not interchange.runs_portably(example):
+        return False
+    return not interchange.is_viewable(example) if interchange.on_host(example) else kind == "auto"
+
+
+def _is_worth_sending(job: tuple[Seconds, float] | None) -> bool:
+    # Workers of one pool would each open a context and compete for the card's memory.
+    if job is None or multiprocessing.parent_process():
+        return False
+    seconds, size = job
+    on_host = seconds(CpuBackend().rates())
+
+    def wins(rates: Rates) -> bool:
+        return seconds(rates) + cuda.trip_seconds(size) < on_host
+
+    return wins(FASTEST.rates()) and cuda.obstacle() is None and wins(cuda.card(None).rates())

@@ -1,5 +1,6 @@
 """The tuned CPU back end: NumPy, with threaded blocks, cache-sized chunks and top-k LAPACK."""
 
+import math
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -9,40 +10,84 @@ from typing import Any, TypeVar
 import numpy as np
 import scipy.linalg
 
-from .._core.arrays import Array, Host, Precision, is_sparse
-from . import interchange, threads
-from .portable import RUN, Backend, Rates, Read, cpu_rates, spans
+from .._arrays import interchange
+from .._arrays.types import DTYPES, Array, Host, Precision, Read, spans
+from .._core import sparse
+from .._core.backend import RUN_ROWS, Backend
+from .._core.tuning import Rates, Tuning, cpu_rates
+from . import threads
 
 T = TypeVar("T")
 
 #: NumPy broadcasts along a row shorter than this through a buffer, at half the speed.
 LONG_ROW = 1 << 14
+#: In a product with up to this many values, the call costs more than the arithmetic.
+FEW_VALUES = 1 << 12
+#: Chunks are sized as if rows had at least this many values, which keeps float32 runs short.
+NARROWEST = 32
+#: A worker's start costs about as much as a `matmul` of this many values times rows.
+MATMUL_PER_WORKER = 6_000_000
+#: Cutting a sparse block costs half as much as multiplying by it, so an iteration keeps this much.
+KEPT_SPARSE_BYTES = 240_000_000
+#: LAPACK's driver for a few eigenpairs wins from this order, for up to this share of them.
+SUBSET_ORDER, SUBSET_SHARE = 200, 1 / 8
+#: Below this order, SciPy's BLAS runs on one thread: its own would fight NumPy's while those spin.
+THREADED_SUBSET_ORDER = 1500
+#: Above this order SciPy's `eigh` is a little faster than NumPy's. Below, it is slower to call.
+SCIPY_EIGH_ORDER = 1000
 
 
 class CpuBackend(Backend):
     """NumPy and SciPy."""
 
-    block_bytes = 1 << 25
-    chunk_bytes = 1 << 22
-    exact_float32 = True
     xp: Any = np
-    device, name, differentiable = "cpu", "cpu", False
+    device, name = "cpu", "cpu"
+    exact_float32 = True
+    tuning = Tuning(
+        block_bytes=1 << 25,
+        chunk_bytes=1 << 22,
+        stack_chunks=2,
+        stack_matrices=4096,
+        tries_a_sample=True,
+    )
 
     def __init__(self, *, threaded: bool = True) -> None:
         #: Workers, once that is settled: by the caller, or by holding the claim on BLAS's threads.
         self._workers = None if threaded else 1
         self._scratch: dict[int, Host] = {}
-        self._rates: Rates | None = None
+        self._rates: Rates | None = self.tuning.rates
 
-    @property
-    def workers(self) -> int:  # type: ignore[override]
-        return self._workers or threads.available()
+    # Scheduling
 
-    def active(self) -> AbstractContextManager[Any]:  # type: ignore[override]
+    def _settle_on(self, example: Array) -> None:
+        self._scratch = {}
+
+    def active(self) -> AbstractContextManager[Any]:
         return np.errstate(all="ignore")
 
+    def product_precision(self, wanted: Precision) -> Precision:
+        return wanted
+
+    def downloads_results(self, example: Array) -> bool:
+        return False
+
+    def rates(self) -> Rates:
+        self._rates = self._rates or cpu_rates(self.workers())
+        return self._rates
+
+    def workers(self) -> int:
+        return self._workers or threads.available()
+
+    def chunks(self, n_rows: int, n_columns: int, fewest: int = 1) -> Iterator[slice]:
+        for span in super().chunks(n_rows, max(n_columns, NARROWEST), fewest):
+            threads.stop_if_abandoned()
+            yield span
+
+    def for_sparse_products(self, thin: Array) -> Array:
+        return np.ascontiguousarray(thin)  # Or SciPy would reorder it for each block.
+
     @contextmanager
-    def steady(self) -> Iterator[None]:
+    def holding_threads(self) -> Iterator[None]:
         # OpenBLAS's threads spin for a while after each call, which would halve the workers' speed.
         if self._workers is not None:
             yield
@@ -55,82 +100,91 @@ class CpuBackend(Backend):
                 self._workers = None
                 self._scratch.clear()
 
-    def rates(self) -> Rates:
-        self._rates = self._rates or cpu_rates(self.workers)
-        return self._rates
-
-    def asarray(self, array: Array, dtype: Precision | None = None) -> Array:
-        return np.asarray(array, dtype)
-
-    def view(self, array: Array) -> Array:
-        return interchange.host_view(array)
-
-    def load(self, block: Array) -> Array:
-        return interchange.to_host(block)
-
     def run(
         self,
         function: Callable[[slice, Array], T],
         reads: Iterable[Read],
         *,
-        parallel: bool,
-        resident: bool = False,
-        keep: int | None = None,
+        long: bool,
+        resident: bool,
     ) -> Generator[T, None, None]:
         # Blocks on a GPU must be fetched on the caller's own stream.
-        if not parallel or resident or self.workers == 1:
-            yield from super().run(function, reads, parallel=False)
+        if not long or resident or self.workers() == 1:
+            yield from super().run(function, reads, long=long, resident=resident)
             return
 
         def work(item: Read) -> T:
+            span, read = item
             with self.active():
-                return function(item[0], self.load(item[1]()))
+                return function(span, self.load(read()))
 
-        with self.steady():
-            yield from threads.in_order(work, reads, self.workers, claimed=self.workers > 1)
+        with self.holding_threads():
+            yield from threads.in_order(work, reads, self.workers(), claimed=self.workers() > 1)
 
-    def chunks(self, length: int, width: int, least: int = 1) -> Iterator[slice]:
-        for span in super().chunks(length, max(width, 32), least):
-            threads.stop_if_abandoned()
-            yield span
+    def retain(self, block: Array, *, held: int, reserved: float, iterating: bool) -> Array | None:
+        # A dense block is a view, or else too large to hold.
+        if not iterating or isinstance(block, np.ndarray):
+            return None
+        fits = held + 12 * block.nnz < KEPT_SPARSE_BYTES
+        return sparse.subtract(self, block, None, "float64") if fits else None
 
-    def subtract(self, rows: Array, shift: Array | None, dtype: Precision) -> Array:
-        if is_sparse(rows):
-            return super().subtract(rows, shift, dtype)
+    # Moving data
+
+    def asarray(self, array: Array, precision: Precision | None = None) -> Array:
+        return np.asarray(array, DTYPES[precision])
+
+    def view(self, array: Array) -> Array:
+        return interchange.host_view(array)
+
+    def load(self, block: Array) -> Array:
+        return block if type(block) is np.ndarray else interchange.to_host(block)
+
+    # Arithmetic
+
+    def subtract(self, rows: Array, shift: Array | None, precision: Precision) -> Array:
         if rows.size < 2 * LONG_ROW:
-            rows = rows.astype(dtype, copy=False)
+            rows = rows.astype(DTYPES[precision], copy=False)
             return rows if shift is None else rows - shift
-        ready = rows.dtype == dtype and rows.itemsize in rows.strides and min(rows.strides) > 0
-        if ready and shift is None:
+        suits_blas = (
+            rows.dtype == precision and rows.itemsize in rows.strides and min(rows.strides) > 0
+        )
+        if suits_blas and shift is None:
             return rows
-        out = self._buffer(rows, dtype)
-        if not ready:  # Casting apart from subtracting keeps both in NumPy's vectorized loops.
+        out = self._buffer(rows, precision)
+        if not suits_blas:  # Casting apart from subtracting keeps both in NumPy's vectorized loops.
             np.copyto(out, rows, casting="unsafe")
             rows = out
         if shift is None:
             return out
-        length, width = rows.shape
-        fold = LONG_ROW // width
-        whole = length - length % fold if fold > 1 and rows.flags.c_contiguous else 0
-        if whole:
-            long = (-1, fold * width)
-            tiled = shift[None].repeat(fold, axis=0).reshape(-1)
-            np.subtract(rows[:whole].reshape(long), tiled, out=out[:whole].reshape(long))
-        if whole < length:
-            np.subtract(rows[whole:], shift, out=out[whole:])
+        # Short rows are laid end to end, to make long ones.
+        n_rows, n_columns = rows.shape
+        joined = LONG_ROW // n_columns
+        in_long_rows = n_rows - n_rows % joined if joined > 1 and rows.flags.c_contiguous else 0
+        if in_long_rows:
+            shape = (-1, joined * n_columns)
+            tiled = shift[None].repeat(joined, axis=0).reshape(-1)
+            np.subtract(
+                rows[:in_long_rows].reshape(shape), tiled, out=out[:in_long_rows].reshape(shape)
+            )
+        if in_long_rows < n_rows:
+            np.subtract(rows[in_long_rows:], shift, out=out[in_long_rows:])
         return out
 
-    def _buffer(self, rows: Host, dtype: Precision) -> Host:
+    def _buffer(self, rows: Host, precision: Precision) -> Host:
         """Return this thread's scratch memory, in the shape and layout of `rows`."""
-        size, thread = rows.size * np.dtype(dtype).itemsize, threading.get_ident()
+        size, thread = rows.size * np.dtype(precision).itemsize, threading.get_ident()
         memory = self._scratch.get(thread)
         if memory is None or memory.size < size:
             memory = self._scratch[thread] = np.empty(size, np.uint8)
-        return np.ndarray(rows.shape, dtype, memory, order=interchange.layout(rows))
+        return np.ndarray(rows.shape, precision, memory, order=interchange.layout(rows))
+
+    def product(self, block: Array, thin: Array) -> Array:
+        if type(block) is np.ndarray and block.size <= FEW_VALUES:
+            return block.dot(thin)
+        return super().product(block, thin)
 
     def matmul(self, left: Array, right: Array) -> Array:
-        # Starting a worker costs about as much as four million operations.
-        workers = min(self._workers or 1, right.size * max(len(left), 16) // 6_000_000)
+        workers = min(self._workers or 1, right.size * max(len(left), 16) // MATMUL_PER_WORKER)
         if workers < 2:
             return left @ right
         out = np.empty((len(left), right.shape[1]))
@@ -138,7 +192,7 @@ class CpuBackend(Backend):
         def work(part: slice) -> None:
             np.matmul(left, right[:, part], out=out[:, part])
 
-        parts = spans(out.shape[1], -(-out.shape[1] // workers))
+        parts = spans(out.shape[1], math.ceil(out.shape[1] / workers))
         list(threads.in_order(work, parts, workers, claimed=True))
         return out
 
@@ -146,9 +200,9 @@ class CpuBackend(Backend):
         # NumPy sees the symmetry and calls syrk. Chunks are short, so the caller does the summing.
         return rows.T @ rows
 
-    def total(self, array: Array) -> float:
+    def all_finite(self, array: Array) -> bool:
         flat = array.ravel("K")
-        return float(flat.dot(flat))
+        return math.isfinite(flat.dot(flat)) or bool(np.isfinite(flat).all())
 
     def sums(self, rows: Array, weights: Array | None) -> Array:
         weights = np.ones(len(rows), rows.dtype) if weights is None else weights
@@ -164,26 +218,24 @@ class CpuBackend(Backend):
 
     def eigh(self, matrix: Array, count: int) -> tuple[Host, Array]:
         order = len(matrix)
-        if order >= 200 and 0 < count <= order // 8:
-            # SciPy has a BLAS of its own, whose threads would fight NumPy's while those spin.
-            with self.steady() if order < 1500 else nullcontext():
+        if order >= SUBSET_ORDER and 0 < count <= order * SUBSET_SHARE:
+            with self.holding_threads() if order < THREADED_SUBSET_ORDER else nullcontext():
                 values, vectors, found, _, failed = scipy.linalg.lapack.dsyevr(
                     matrix.T, range="I", il=order - count + 1, iu=order, lower=1, lwork=64 * order
                 )
             # The subset driver can fail on tied eigenvalues, or return too few of them.
             if found == count and not failed:
                 return values[:count][::-1], np.ascontiguousarray(vectors.T[::-1])
-        # SciPy's is a little faster on a large matrix, and slower to call.
         large = partial(scipy.linalg.eigh, driver="evd", check_finite=False)
-        values, vectors = large(matrix.T) if order > 1000 else np.linalg.eigh(matrix)
+        values, vectors = large(matrix.T) if order > SCIPY_EIGH_ORDER else np.linalg.eigh(matrix)
         return values[::-1], np.ascontiguousarray(vectors.T[::-1][:count])
 
 
 def _in_runs(reduce: Callable[[Host, Host], Host], left: Host, right: Host) -> Array:
     """Apply a reduction over rows to stacks of short runs, and add those up in float64."""
-    whole = len(right) - len(right) % RUN if right.dtype == np.float32 else 0
+    whole = len(right) - len(right) % RUN_ROWS if right.dtype == np.float32 else 0
     if not whole:
         return reduce(left[None], right[None])[0]
-    runs = (x[:whole].reshape(whole // RUN, RUN, -1) for x in (left, right))
+    runs = (x[:whole].reshape(whole // RUN_ROWS, RUN_ROWS, -1) for x in (left, right))
     total = reduce(*runs).sum(axis=0, dtype=float)
     return total if whole == len(right) else total + _in_runs(reduce, left[whole:], right[whole:])

@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError, Future
 from contextlib import closing, contextmanager
+from contextvars import ContextVar
 from functools import cache
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -22,7 +23,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _lock = threading.Lock()
-_worker = threading.local()
+#: In a worker, what tells that its pool has been closed.
+_abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
 _saved: list[tuple[Any, int]] = []
 
 
@@ -121,7 +123,7 @@ class Pool:
                     self._threads.append(thread)
 
     def _serve(self) -> None:
-        _worker.abandoned = self._abandoned
+        _abandoned.set(self._abandoned)
         if self._claimed:
             _limit()
         while (task := self._tasks.get()) is not None:
@@ -158,5 +160,5 @@ def in_order(
 
 def stop_if_abandoned() -> None:
     """In a worker, give up the item in hand once its caller has failed or been interrupted."""
-    if hasattr(_worker, "abandoned") and _worker.abandoned.is_set():
+    if (abandoned := _abandoned.get()) is not None and abandoned.is_set():
         raise CancelledError

@@ -1,41 +1,45 @@
-"""The back end for arrays whose operations are recorded, as by `torch.jit.trace` or `jax.jit`."""
+"""Back ends for arrays whose library records what is done to them. They only apply a model."""
 
 from contextlib import AbstractContextManager
 from typing import Any
 
 from array_api_compat import array_namespace, device
 
-from .._core.arrays import Array, Precision
-from . import interchange
-from .portable import Backend
+from .._arrays import interchange, tracing
+from .._arrays.types import Array, Precision
+from .._core.backend import Backend
 
 
-class TracedBackend(Backend):
-    """Plain expressions in the array's own library, which hold for any rows and any number of them.
+class DifferentiableBackend(Backend):
+    """Works where the array is, without leaving its graph of gradients."""
 
-    It applies a model, and cannot fit one.
-    """
+    def view(self, array: Array) -> Array:
+        return array
 
-    differentiable = True
 
-    def __init__(self, example: Array) -> None:
-        self.xp, self.device = array_namespace(example), device(example)
+class TracedBackend(DifferentiableBackend):
+    """Plain expressions that hold for any rows, as under `torch.jit.trace` or `jax.jit`."""
+
+    def _settle_on(self, example: Array) -> None:
+        self._example, self.xp, self.device = example, array_namespace(example), device(example)
         self.name = str(self.device)
-        self._example = example
         self._widest: Precision = "float64" if interchange.has_float64(example) else "float32"
 
-    def active(self) -> AbstractContextManager[Any]:  # type: ignore[override]
-        return interchange.full_precision(self._example)
+    def active(self) -> AbstractContextManager[Any]:
+        return tracing.full_precision(self._example)
 
     def product_precision(self, wanted: Precision) -> Precision:
         return self._widest
 
-    def asarray(self, array: Array, dtype: Precision | None = None) -> Array:
-        return super().asarray(array, self._widest if dtype == "float64" else dtype)
+    def asarray(self, array: Array, precision: Precision | None = None) -> Array:
+        return super().asarray(array, self._widest if precision == "float64" else precision)
+
+    def load(self, block: Array) -> Array:
+        return self.asarray(block)
 
     def squares(self, rows: Array) -> Array:
         return self.xp.sum(rows * rows, axis=0)
 
-    def total(self, array: Array) -> float:
-        """Pass any values as finite: a check would be made once, and not when they are replayed."""
-        return 0.0
+    def all_finite(self, array: Array) -> bool:
+        """Pass any values: a check would be made once, and not when they are replayed."""
+        return True

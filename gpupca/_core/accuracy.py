@@ -1,24 +1,25 @@
-"""The accuracy promise, and the tests that tell when rounding may have broken it."""
+"""The accuracy promise, every estimate of rounding error, and every limit of range.
 
+The solvers compute, and ask here whether the result can be trusted. docs/accuracy.md explains it.
+"""
+
+import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from .arrays import EPS, Array, Device, Host, Precision
+from .._arrays.types import EPS, Array, Host, Precision
+from .backend import Backend
 
-#: Bounds a product's rounding error, in units of eps times the columns' energy. It is empirical:
-#: smaller values miss errors on two-valued columns, larger ones escalate fits that were right.
-PRODUCT_ERROR = 64
-#: The same bound where one huge term absorbs the rest of its run, in every column at once.
-ABSORPTION_ERROR = 256
-#: A column may hold such a term when a chunk has this many times its mean energy for each row.
-SPIKE = 16
-#: Without a second pass, a variance below this share of its columns' is taken for rounding.
-RESOLUTION = 32 * EPS["float64"]
+# The promise
+
 #: Singular values down to this share of the smallest column's are resolved, to `GRADED_ERROR`.
 GRADED_REACH, GRADED_ERROR = 1e-4, 2e-4
 #: Methods that mix all columns tell a singular value from 0 down to this share of the largest.
 MIXED_RESOLUTION = 5e-13
+#: Without a second pass, a variance below this share of its columns' is taken for rounding.
+ONE_PASS_RESOLUTION = 32 * EPS["float64"]
 #: The noise variance's allowed relative error.
 NOISE_ERROR: dict[Precision, float] = {"float32": 1e-3, "float64": 1e-6}
 
@@ -36,14 +37,17 @@ class Tolerance:
 
     def for_columns(self, squares: Host) -> "Tolerance":
         """Tighten the floor to suit the smallest of columns with these sums of squares."""
-        smallest = squares.min(where=squares > 0, initial=np.inf)
-        floor = GRADED_REACH * np.sqrt(smallest / (squares.max() or 1))
-        return replace(self, graded_floor=max(float(floor), 2 * MIXED_RESOLUTION))
+        floor = GRADED_REACH * math.sqrt(smallest_positive(squares) / (squares.max() or 1))
+        graded_floor = max(floor, 2 * MIXED_RESOLUTION)
+        return (
+            self
+            if graded_floor >= self.singular_floor
+            else replace(self, graded_floor=graded_floor)
+        )
 
     def variance(self, values: Host, top: float) -> Host:
         """Return how far each eigenvalue may move before its square root is out of bounds."""
-        singular = np.sqrt(np.maximum(values, 0))
-        largest = np.sqrt(max(top, 0))
+        singular, largest = np.sqrt(np.maximum(values, 0)), math.sqrt(max(top, 0))
         floor: Host | float = self.singular_floor * largest
         if self.graded_floor < self.singular_floor:
             floor = np.clip(GRADED_ERROR * singular, self.graded_floor * largest, floor)
@@ -55,7 +59,7 @@ class Tolerance:
         """Return the allowed ``norm(C @ v - value * v)`` of each axis."""
         return self.axis * np.maximum(values, 0) + self.axis_floor * max(top, 0)
 
-    def trusted(self, values: Host, error: Host, top: float) -> int:
+    def count_trusted(self, values: Host, error: Host | float, top: float) -> int:
         """Count the leading eigenvalues that stay in bounds when they are off by `error`."""
         doubtful = error > self.variance(values, top)
         return int(doubtful.argmax()) if doubtful.any() else len(values)
@@ -65,50 +69,294 @@ PROMISE: dict[Precision, Tolerance] = {
     "float32": Tolerance(5e-5, 1.2e-6, 1e-3, 1.2e-5),
     "float64": Tolerance(5e-10, 1e-12, 1e-7, 1e-12),
 }
+#: With no second pass, an iteration is driven until its variances are as good as a direct solver's.
+ONE_PASS = Tolerance(singular=1e-15, singular_floor=0, axis=1e-9, axis_floor=1e-14)
 
 
-def rounding_error(device: Device, vectors: Array, energy: Array, product: Precision) -> Host:
+def smallest_positive(values: Host) -> float:
+    """Return the least value above 0, or infinity if there is none."""
+    return float(values.min(where=values > 0, initial=np.inf))
+
+
+def zero_unresolved(values: Host, error: Host | float) -> Host:
+    """Return the values, with 0 for those of the leading ones that `error` could account for."""
+    count = len(error) if isinstance(error, np.ndarray) else len(values)
+    leading = np.where(values[:count] > error / 2, values[:count], 0)
+    return np.concatenate([leading, values[count:]])
+
+
+# Errors of products
+
+#: Bounds a product's rounding error, in units of eps times the columns' energy. It is empirical:
+#: smaller values miss errors on two-valued columns, larger ones escalate fits that were right.
+PRODUCT_ERROR = 64
+#: The same bound where one huge term absorbs the rest of its run, in every column at once.
+ABSORPTION_ERROR = 256
+#: A column may hold such a term when a chunk has this many times its share of the energy.
+SPIKE = 16
+#: The terms that a chunk is assumed to have, when a spike is sought among the columns.
+SPIKE_TERMS = 2048
+#: A tensor-core scatter's diagonal may differ from its exact value by this share. In a two-valued
+#: column the roundings all lean one way, and reach 2.5e-5.
+TENSOR_CORE_DIAGONAL = 4e-5
+
+
+def product_error(backend: Backend, vectors: Array, energy: Array, precision: Precision) -> Host:
     """Estimate each eigenvalue's error from the products.
 
     `energy` is each column's sum of squares as it entered them.
     """
-    error: Host = PRODUCT_ERROR * EPS[product] * device.to_host((vectors * vectors) @ energy)
+    error: Host = PRODUCT_ERROR * EPS[precision] * backend.to_host((vectors * vectors) @ energy)
     return error
 
 
-def absorption_error(device: Device, vectors: Array, spiky: Host | None) -> Host | float:
-    """Estimate what float32 sums lose after a huge term. `spiky` is the energy that has one."""
-    if spiky is None:
+def count_near_copies(xp: Any, scatter: Array, energy: Array) -> Array:
+    """Count each column's near copies, whose rounding errors add up instead of cancelling."""
+    inverse = 1 / xp.sqrt(xp.where(energy > 0, energy, xp.inf))
+    likeness = scatter * inverse
+    likeness *= inverse[:, None]
+    for _ in range(3):  # The correlations to the 8th power.
+        likeness *= likeness
+    return xp.maximum(xp.sum(likeness, axis=1), xp.ones_like(energy))
+
+
+def spiky_columns(peak: Host | float, count: int, energy: Host, squares: Host) -> Host:
+    """Mark the columns in which one chunk holds far more than its share of the energy."""
+    spiky: Host = peak * count - energy > SPIKE * squares
+    return spiky
+
+
+def has_huge_column(squares: Host) -> bool:
+    """Tell whether one column would be a huge term in each sum of a Gram matrix."""
+    return bool(squares.max() > SPIKE * SPIKE_TERMS * squares.mean())
+
+
+def absorption_error(backend: Backend, vectors: Array, spiky_energy: Host | None) -> Host | float:
+    """Estimate what float32 sums lose after a huge term, given the energy of columns with one."""
+    if spiky_energy is None:
         return 0.0
-    reach = device.to_host(device.xp.abs(vectors) @ device.asarray(np.sqrt(spiky)))
+    reach = backend.to_host(backend.xp.abs(vectors) @ backend.asarray(np.sqrt(spiky_energy)))
     error: Host = ABSORPTION_ERROR * EPS["float32"] * reach**2
     return error
 
 
-def eigh_error(values: Host) -> float:
+def sample_error(energy: Host, near_copies: Host) -> Host:
+    """Return the least sum of squares along each column that float32 products would resolve."""
+    # A sample understates the smallest variances, by about half.
+    share = PRODUCT_ERROR * EPS["float32"] / (4 * PROMISE["float32"].singular)
+    error: Host = share * energy * near_copies
+    return error
+
+
+# Errors of solvers
+
+#: Columns are graded when their sums of squares differ by more than this factor.
+GRADED_COLUMNS = 100.0
+#: The usual SVD errs by eps times the largest singular value. One below this share of it calls for
+#: Jacobi's method, which errs by eps times each, and is ten times slower.
+JACOBI_BELOW = 1e-7
+#: Graded columns are factored together if their norms are within this ratio.
+GROUP_RANGE = 1e-2
+#: What a column cannot resolve is kept out of columns that are this much smaller.
+FAR_SMALLER = 1e-5
+#: A method that mixes all columns fails beside a column with this share of the variance.
+BEYOND_MIXING = 1e-20
+#: An eigenvalue below this share of the largest may be only the eigensolver's rounding of a 0.
+MAYBE_NULL = 1e-13
+#: A remainder below this share of the smallest column's sum of squares hides nothing of it.
+NEGLIGIBLE_REMAINDER = 1e-8
+#: float32 axes miss too much for a remainder below this share of the variance to be measured.
+FLOAT32_REMAINDER = 1e-5
+#: A remainder below this share of the variance can be the rounding of the largest columns.
+ROUNDING_REMAINDER = 1e-18
+#: One round of deflation settles the variances down to this share of its largest.
+DEFLATION_RANGE = 1e-4
+
+
+def is_graded(squares: Host) -> bool:
+    """Tell whether columns with these sums of squares are in very different units."""
+    return bool(squares.max() > GRADED_COLUMNS * smallest_positive(squares))
+
+
+def eigh_error(top: float) -> float:
     """Estimate the float64 eigensolver's error, which is the same for every eigenvalue."""
-    return 4 * EPS["float64"] * float(values[0])
+    return 4 * EPS["float64"] * float(top)
 
 
-def resolved(values: Host, error: Host | float) -> Host:
-    """Return the values, with 0 for the leading ones that `error` could account for."""
-    count = np.size(error) if isinstance(error, np.ndarray) else len(values)
-    return np.concatenate([np.where(values[:count] > error / 2, values[:count], 0), values[count:]])
+def svd_error(singular: Host) -> Host:
+    """Estimate the errors of the squared singular values from the usual SVD."""
+    error: Host = 8 * EPS["float64"] * singular[0] * singular
+    return error
+
+
+def mixing_error(squares: Host | float) -> Host | float:
+    """Estimate the error of a sum of squares along an axis that draws on columns with `squares`."""
+    return 2 * MIXED_RESOLUTION**2 * squares
+
+
+def entry_reach(axes: Host, squares: Host, top: float) -> Host:
+    """Return how far each eigenvalue could move, if each entry of a scatter moved by its size."""
+    reach: Host = np.minimum((np.abs(axes) @ np.sqrt(np.maximum(squares, 0))) ** 2, top)
+    return reach
+
+
+def lanczos_error(
+    values: Host, top: float, means: Host, spiky_energy: Host | None, precision: Precision
+) -> Host:
+    """Estimate the errors of Lanczos on the data, beyond `product_error` and its own residuals.
+
+    `means` is the sum of squares along each axis of the means that are left in the products.
+    """
+    # A mean that is taken out afterwards enters only one side of each product.
+    error: Host = PRODUCT_ERROR * EPS[precision] * np.sqrt(means) * np.sqrt(np.abs(values))
+    if spiky_energy is not None:  # Every product mixes the axes, so what one loses, any may.
+        error += ABSORPTION_ERROR * EPS["float32"] * min(spiky_energy.sum(), top)
+    # It mixes the largest component into every vector that it rounds.
+    error += 2 * EPS[precision] * top + eigh_error(top)
+    return error
+
+
+def deflated_product_error(top: float, largest_left: float) -> float:
+    """Estimate a product's error once the components down to `largest_left` are taken out."""
+    return EPS["float64"] * math.sqrt(top * max(largest_left, 0)) + 1e-26 * top
+
+
+def is_beyond_mixing(squares: Host) -> bool:
+    """Tell whether some column is too small for a method that mixes all columns."""
+    return bool(smallest_positive(squares) < BEYOND_MIXING * squares.sum())
+
+
+def null_remainder(tolerance: Tolerance, top: float, squares: Host) -> float:
+    """Return the remainder below which all further variances may be reported as 0."""
+    floor = min(tolerance.singular_floor, tolerance.graded_floor)
+    return min((floor / 2) ** 2 * top, NEGLIGIBLE_REMAINDER * smallest_positive(squares))
 
 
 def remainder_is_sure(
-    left: float, total: float, iteration: float, product: Precision, promise: Precision
+    left: float, total: float, iteration: float, products: Precision, promise: Precision
 ) -> bool:
     """Tell whether `left` is accurate, if taken from `total` after an iteration with this error."""
-    return 8 * EPS[product] * total + iteration <= NOISE_ERROR[promise] * left
+    return 8 * EPS[products] * total + iteration <= NOISE_ERROR[promise] * left
 
 
-def multiplicity(device: Device, scatter: Array, energy: Array) -> Array:
-    """Count each column's near copies, whose rounding errors add up instead of cancelling."""
-    xp = device.xp
-    inverse = 1 / xp.sqrt(xp.where(energy > 0, energy, xp.inf))
-    likeness = scatter * inverse
-    likeness *= inverse[:, None]
-    for _ in range(3):
-        likeness *= likeness
-    return xp.maximum(xp.sum(likeness, axis=1), xp.ones_like(energy))
+def doubted_in_stack(values: Host, count: int, most_rank: int, promise: Precision) -> Host:
+    """List the matrices in which squaring may have cost a variance, or the noise, its digits."""
+    error = PRODUCT_ERROR * EPS["float64"] * values[:, 0]
+    doubted = error > 2 * PROMISE[promise].singular * values[:, min(count, most_rank) - 1]
+    if count < most_rank:
+        doubted |= error > NOISE_ERROR[promise] * values[:, count:].sum(axis=1)
+    return np.flatnonzero(doubted)
+
+
+# Errors of centring
+
+#: A shift that multiplies a column's energy by more than this is replaced by the true mean.
+POOR_SHIFT = 32
+#: A mean within this many standard deviations can be taken out of a product afterwards, which
+#: saves a third of the time and costs four bits. A larger one is subtracted first.
+SMALL_MEAN = 16.0
+
+
+def poorly_shifted(weight: float, offset: Host, energy: Host) -> Host:
+    """Mark the columns whose energy is mostly the distance from the shift to their mean."""
+    poor: Host = weight * offset * offset > energy * (1 - 1 / POOR_SHIFT)
+    return poor
+
+
+def large_means(weight: float, mean: Host, squares: Host, total: float) -> Host:
+    """Mark the columns to shift before a product: none, if the means are small on the whole."""
+    means, typical = weight * mean**2 / SMALL_MEAN**2, total / len(mean)
+    some = means.mean() > typical or means.max() > 16 * typical
+    large: Host = (means > squares) & some
+    return large
+
+
+def is_lost_in_rounding(rest: Host, weight: float, squares: Host, precision: Precision) -> bool:
+    """Tell whether what a shift leaves of the mean is below the rounding of the entries."""
+    return bool((weight * rest.astype(float) ** 2 <= (16 * EPS[precision]) ** 2 * squares).all())
+
+
+# The rounding of the stored values, on which the rule for rank rests
+
+#: A column counts as explained when the components leave no more than this share of its variance.
+UNEXPLAINED = 1e-3
+
+
+def column_rounding(
+    xp: Any, variances: Array, mean: Array, n_rows: float, stored: Precision
+) -> Array:
+    """Return the variance that rounding may account for in each column."""
+    # A column cannot hold more rounding than it has variance. The 2 is a margin for equality.
+    from_mean = xp.minimum((EPS[stored] * mean) ** 2, 2 * variances)
+    from_spread = PROMISE[stored].singular_floor ** 2 * variances
+    return _chance_alignment(variances.shape[-1], n_rows) * (from_spread + from_mean)
+
+
+def most_rounding(total: float, mean: Host, n_rows: float, stored: Precision) -> float:
+    """Bound the sum of `column_rounding`, cheaply, from the total variance."""
+    from_spread = PROMISE[stored].singular_floor ** 2 * total
+    from_mean = EPS[stored] ** 2 * float(mean @ mean)
+    return _chance_alignment(len(mean), n_rows) * (from_spread + from_mean)
+
+
+def _chance_alignment(n_columns: int, n_rows: float) -> float:
+    """Among few rows, noise in many columns lines up by chance (Marchenko and Pastur)."""
+    return max(1.0, (1 + math.sqrt(n_columns / n_rows)) / 3) ** 2
+
+
+# Limits of range
+
+#: A float32 sum of squares outside this range has lost digits, or will in a later product.
+FLOAT32_SQUARES = (1e-24, 1e30)
+#: Deviations below this leave float32 too little room before its subnormal values.
+FLOAT32_DEVIATION = 1e-28
+#: With noise below this share of the largest variance, float32 would round residuals away.
+FLOAT32_NOISE = 1e-6
+#: A float64 sum of squares below the first has underflowed, if the values are below the second.
+UNDERFLOWED_SQUARES, UNDERFLOWING_VALUE = 1e-280, 1e-130
+#: The largest weight must lie in this range, so that the weights' squares have room.
+WEIGHT_RANGE = (1e-100, 1e100)
+
+
+def fits_float32_products(squares: Host) -> bool:
+    """Tell whether products across columns with these sums of squares stay in float32's range."""
+    live = squares[squares > 0]
+    return bool(FLOAT32_SQUARES[0] < live.min(initial=1) and live.sum() < FLOAT32_SQUARES[1])
+
+
+def storage_precision(largest: Host, divisor: float, precision: Precision) -> Precision:
+    """Return the precision for variances: float64 if float32's range cannot hold them.
+
+    `largest` is the leading squared singular value of each model.
+    """
+    if precision == "float64":
+        return precision
+    live = largest[largest > 0]
+    variances_fit = (live > FLOAT32_SQUARES[0] * divisor) & (live < 1e38 * divisor)
+    singular_values_fit = (live > 1e-60) & (live < 1e76)
+    return precision if (variances_fit & singular_values_fit).all() else "float64"
+
+
+def refuse_underflow(mean: Host, squares: Host, *, each_column_counts: bool) -> None:
+    """Refuse data whose squares underflow float64, which would pass for constant."""
+    if (squares.min() if each_column_counts else squares.max()) > UNDERFLOWED_SQUARES:
+        return
+    tiny = (squares <= UNDERFLOWED_SQUARES) & (mean != 0) & (np.abs(mean) < UNDERFLOWING_VALUE)
+    if tiny.any():
+        raise too_small(f"Column {tiny.argmax()} of X", mean[tiny.argmax()])
+
+
+def too_small(where: str, value: float) -> ValueError:
+    """Return the error for values whose squares underflow."""
+    return ValueError(
+        f"{where} has values near {value:.0e}, too small to square in float64 (the limit is "
+        "1e-140). Multiply X by a constant first."
+    )
+
+
+def overflow() -> ValueError:
+    """Return the error for finite values whose results are not."""
+    return ValueError(
+        "X holds values so large that the result overflows: float32 ends at 3e38, and float64 at "
+        "2e308, the square of 1e154. Divide X by a constant first."
+    )

@@ -7,43 +7,19 @@ scatter itself is better: each entry is good to eps times the product of its two
 import numpy as np
 import scipy.linalg
 
-from .accuracy import RESOLUTION
-from .arrays import EPS, Host
+from .._arrays.types import Host
+from . import accuracy
+from .accuracy import FAR_SMALLER, GROUP_RANGE, JACOBI_BELOW, ONE_PASS_RESOLUTION
 from .spectrum import Spectrum
-
-#: Columns are graded when their sums of squares differ by more than this factor.
-GRADED = 100.0
-#: The usual SVD errs by eps times the largest singular value. One below this share of it calls for
-#: Jacobi's method, which errs by eps times each, and is ten times slower.
-JACOBI_BELOW = 1e-7
-#: Columns are factored together if their norms are within this ratio.
-GROUP_RANGE = 1e-2
-#: What a column cannot resolve is kept out of columns that are this much smaller.
-FAR_SMALLER = 1e-5
-#: A method that mixes all columns fails beside a column with this share of the variance.
-BEYOND_MIXING = 1e-20
-
-
-def is_graded(squares: Host) -> bool:
-    """Tell whether columns with these sums of squares are in very different units."""
-    return bool(squares.max() > GRADED * squares.min(where=squares > 0, initial=np.inf))
-
-
-def is_beyond_mixing(squares: Host) -> bool:
-    """Tell whether some column is too small for a method that mixes all columns."""
-    return bool(squares.min(where=squares > 0, initial=np.inf) < BEYOND_MIXING * squares.sum())
 
 
 def graded_eigh(scatter: Host) -> Spectrum:
     """Return all eigenpairs of a scatter, as the SVD of its pivoted Cholesky factor."""
     found = graded_svd(*_pivoted_cholesky(scatter))
-    norms = np.sqrt(np.maximum(scatter.diagonal(), 0))
-    # An entry's rounding can give a null direction this much variance.
-    reach = np.minimum((np.abs(found.axes) @ norms) ** 2, found.values[0])
-    values = np.where(found.values > RESOLUTION * reach, found.values, 0)
-    return Spectrum(
-        values, found.axes, found.error + 4 * EPS["float64"] * reach, complete=True
-    ).sorted()
+    reach = accuracy.entry_reach(found.axes, scatter.diagonal(), found.values[0])
+    values = accuracy.zero_unresolved(found.values, 2 * ONE_PASS_RESOLUTION * reach)
+    error = found.error + accuracy.eigh_error(1) * reach
+    return Spectrum(values, found.axes, error).sorted()
 
 
 def _pivoted_cholesky(scatter: Host) -> tuple[Host, int]:
@@ -63,9 +39,11 @@ def _pivoted_cholesky(scatter: Host) -> tuple[Host, int]:
         schur = scatter[group] / divisors
         schur /= divisors[group, None]
         schur -= factor[:rank, group].T @ factor[:rank]
-        if not schur[np.arange(size), group].max() > RESOLUTION:
+        if not schur[np.arange(size), group].max() > ONE_PASS_RESOLUTION:
             continue
-        triangle, order, count, _ = scipy.linalg.lapack.dpstrf(schur[:, group], tol=RESOLUTION)
+        triangle, order, count, _ = scipy.linalg.lapack.dpstrf(
+            schur[:, group], tol=ONE_PASS_RESOLUTION
+        )
         chosen, triangle = order[:count] - 1, np.triu(triangle[:count, :count])
         rows = factor[rank : rank + count]
         rows[:] = scipy.linalg.solve_triangular(
@@ -81,10 +59,10 @@ def _pivoted_cholesky(scatter: Host) -> tuple[Host, int]:
 def graded_svd(square: Host, rank: int) -> Spectrum:
     """Return the squared singular values and right vectors of a matrix of at most this rank."""
     # Householder reflections keep small columns accurate if they meet the large ones first.
-    order = np.argsort(-np.abs(square).max(axis=0), kind="stable")
-    singular, axes = scipy.linalg.svd(square[:, order], overwrite_a=True, check_finite=False)[1:]
-    error = 8 * EPS["float64"] * singular[0] * singular
     columns = np.abs(square).max(axis=0)
+    order = np.argsort(-columns, kind="stable")
+    singular, axes = scipy.linalg.svd(square[:, order], overwrite_a=True, check_finite=False)[1:]
+    error = accuracy.svd_error(singular)
     faint = JACOBI_BELOW * singular[0]
     if singular[max(rank - 1, 0)] < faint and ((columns > 0) & (columns < faint)).any():
         scaled, _, vectors, scale, _, failed = scipy.linalg.lapack.dgejsv(
@@ -93,4 +71,4 @@ def graded_svd(square: Host, rank: int) -> Spectrum:
         if failed:
             raise np.linalg.LinAlgError("The Jacobi SVD did not converge.")
         singular, axes, error = scaled * (scale[0] / scale[1]), vectors.T, np.zeros(len(scaled))
-    return Spectrum(singular**2, axes[:, np.argsort(order)], error, complete=True)
+    return Spectrum(singular**2, axes[:, np.argsort(order)], error)

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from array_api_compat import array_namespace
 
-from .arrays import Array, Device, Host
+from .._arrays.types import Array, Host
+from .backend import Backend
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Moments:
         """Return what turns a sum of squares into a variance: ``n - ddof`` without weights."""
         return self.weight - ddof * (self.weight / self.effective_count)
 
-    def absorb(self, other: Self, device: Device) -> Self:
+    def absorb(self, other: Self, backend: Backend) -> Self:
         """Return the moments of both sets of rows, by Chan's update, which is associative.
 
         This one's scatter is the accumulator: it is overwritten, and belongs to the result.
@@ -55,7 +55,7 @@ class Moments:
         step = (light.anchor - heavy.anchor) + (light.offset - heavy.offset)
         root = step * (heavy.weight * (light.weight / weight)) ** 0.5
         if self.scatter is not None:
-            device.add_outer(self.scatter, root, +1, other.scatter)
+            backend.add_outer(self.scatter, root, +1, other.scatter)
         return type(self)(
             count=self.count + other.count,
             weight=weight,
@@ -67,11 +67,3 @@ class Moments:
             energy=self.energy + other.energy,
             peak=np.maximum(self.peak, other.peak),
         )
-
-
-def diagonal(scatter: Array) -> Array:
-    """Return a scatter's diagonal, which may be all that was computed."""
-    if scatter.ndim == 1:
-        return scatter
-    xp = np if isinstance(scatter, np.ndarray) else array_namespace(scatter)
-    return xp.linalg.diagonal(scatter)

@@ -5,57 +5,26 @@ a share of its mean, and a direction is null when its deviation is no more than 
 uncertainty along it. The largest variance plays no part, so a column in large units hides nothing.
 A solver reports as exactly 0 what it cannot tell from 0, which is then null too.
 
-Leading dimensions of the arrays are a stack of models.
+`accuracy.column_rounding` estimates the uncertainty. Leading axes are a stack of models.
 """
 
-import math
 from typing import Any
 
-from .accuracy import PROMISE
-from .arrays import EPS, Array, Precision
-
-#: A column counts as explained when the components leave no more than this share of its variance.
-UNEXPLAINED = 1e-3
+from .._arrays.types import EPS, Array, Precision
+from .accuracy import UNEXPLAINED
 
 
-def is_constant(xp: Any, deviation: Array, mean: Array, stored: Precision) -> Array:
-    """Mark the columns that vary by no more than the last digit of their values."""
-    return deviation <= max(EPS[stored], 2 * EPS["float64"]) * xp.abs(mean)
+def standard_scales(
+    xp: Any, deviation: Array, mean: Array, stored: Precision, centred: bool
+) -> tuple[Array, Array]:
+    """Return the scale that users see, and the one that divides.
 
-
-def column_rounding(
-    xp: Any, variances: Array, mean: Array, rows: float, stored: Precision
-) -> Array:
-    """Return the variance that rounding may account for in each column."""
-    # A column cannot hold more rounding than it has variance. The 2 is a margin for equality.
-    from_mean = xp.minimum((EPS[stored] * mean) ** 2, 2 * variances)
-    from_spread = PROMISE[stored].singular_floor ** 2 * variances
-    return _chance(variances.shape[-1], rows) * (from_spread + from_mean)
-
-
-def most_rounding(total: float, mean: Array, rows: float, stored: Precision) -> float:
-    """Bound the sum of `column_rounding`, cheaply, from the total variance."""
-    from_spread = PROMISE[stored].singular_floor ** 2 * total
-    return _chance(len(mean), rows) * (from_spread + EPS[stored] ** 2 * float(mean @ mean))
-
-
-def _chance(columns: int, rows: float) -> float:
-    """Among few rows, noise in many columns lines up by chance (Marchenko and Pastur)."""
-    return max(1.0, (1 + math.sqrt(columns / rows)) / 3) ** 2
-
-
-def model_rounding(
-    xp: Any,
-    axes: Array,
-    variances: Array,
-    noise: Array,
-    mean: Array,
-    rows: float,
-    stored: Precision,
-) -> Array:
-    """Return `column_rounding` from a model's attributes. `mean` is in the units of the axes."""
-    columns = (variances[..., None, :] @ (axes * axes))[..., 0, :] + noise
-    return column_rounding(xp, columns, mean, rows, stored)
+    A column that varies by no more than the last digit of its values is constant. It has scale 1,
+    and centring leaves nothing of it.
+    """
+    constant = deviation <= max(EPS[stored], 2 * EPS["float64"]) * xp.abs(mean)
+    scale = xp.where(constant, xp.ones_like(deviation), deviation)
+    return scale, xp.where(constant, xp.inf * scale, scale) if centred else scale
 
 
 def is_null(axes: Array, variances: Array, rounding: Array) -> Array:

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import gammaln
 
-from .arrays import Host
+from .._arrays.types import Host
 
 #: Variances tie when they differ by less than this share of their sampling error.
 TIE = 0.01

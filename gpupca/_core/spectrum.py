@@ -1,18 +1,21 @@
 """The result of a solver, and the conventions that make axes unique."""
 
 from dataclasses import dataclass, replace
-from enum import Enum, auto
+from enum import Enum
 
 import numpy as np
 from array_api_compat import array_namespace
 from array_api_compat import device as device_of
 
-from .arrays import Array, Device, Host
+from .._arrays.types import Array, Host
+from .backend import Backend
 
 #: An entry this close to an axis's largest may decide its sign, so that rounding cannot.
 SIGN_MARGIN = 1e-3
 #: Cholesky QR loses the square of the condition number. Up to this, one round is enough.
 WELL_CONDITIONED = 30.0
+#: Past this, its rows are taken to be dependent.
+DEPENDENT = 1e6
 #: Sets the package's random streams apart from those of any seed that a user draws data from.
 STREAM = 0x6770757063615F6B
 
@@ -27,8 +30,6 @@ class Spectrum:
     axes: Array
     #: How far an iteration may have left each value from the true one.
     error: Host | float = 0.0
-    #: Whether the values are all there, and all resolved.
-    complete: bool = False
     #: The sum of squares that the kept axes leave, if it was measured.
     remainder: float | None = None
 
@@ -53,9 +54,9 @@ class Shortfall(Enum):
     """Why a solver gives no spectrum."""
 
     #: Its float32 products may have broken the accuracy promise.
-    PRECISION = auto()
+    PRECISION = "imprecise"
     #: Its iteration would take longer than a direct solver.
-    PACE = auto()
+    PACE = "slow"
 
 
 def private_generator(seed: int = 0) -> np.random.Generator:
@@ -63,18 +64,13 @@ def private_generator(seed: int = 0) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(STREAM,)))
 
 
-def descending_eigh(xp: Array, matrix: Array, count: int) -> tuple[Array, Array]:
-    """Return all eigenvalues, largest first, and `count` eigenvectors as rows. Stacks work too."""
-    values, vectors = xp.linalg.eigh(matrix)
-    leading = vectors[..., matrix.shape[-1] - count :]
-    return xp.flip(values, axis=-1), xp.flip(xp.matrix_transpose(leading), axis=-2)
-
-
 def orient(xp: Array, axes: Array) -> Array:
     """Flip each axis so that its first entry near the largest magnitude is positive."""
     size = xp.abs(axes)
     near = size >= (1 - SIGN_MARGIN) * xp.max(size, axis=-1, keepdims=True)
-    if xp is np and axes.ndim == 2:  # The same, without the standard's slow wrappers.
+    if (
+        isinstance(axes, np.ndarray) and axes.ndim == 2
+    ):  # The same, without the standard's slow wrappers.
         return axes * np.sign(axes[np.arange(len(axes)), near.argmax(axis=1), None])
     first = xp.argmax(xp.astype(near, xp.int8), axis=-1, keepdims=True)
     return axes * xp.sign(xp.take_along_axis(axes, first, axis=-1))
@@ -85,7 +81,7 @@ def householder(xp: Array, rows: Array) -> Array:
     return xp.matrix_transpose(xp.linalg.qr(xp.matrix_transpose(rows))[0])
 
 
-def orthonormalize_once(device: Device, rows: Array, gram: Host) -> tuple[Array, float]:
+def orthonormalize_once(backend: Backend, rows: Array, gram: Host) -> tuple[Array, float]:
     """Orthonormalize rows in order, and return the factor by which that magnified rounding.
 
     Cholesky QR is two matrix products, many times faster than Householder QR of long rows. It
@@ -98,12 +94,12 @@ def orthonormalize_once(device: Device, rows: Array, gram: Host) -> tuple[Array,
         growth = float(np.sqrt((inverse * inverse).sum(axis=1).max(initial=0)))
     except np.linalg.LinAlgError:
         growth = np.inf
-    if not growth < 1e6:
-        return householder(device.xp, rows), np.inf
-    return device.asarray(inverse / norms) @ rows, growth
+    if not growth < DEPENDENT:
+        return householder(backend.xp, rows), np.inf
+    return backend.asarray(inverse / norms) @ rows, growth
 
 
-def orthonormalize(device: Device, rows: Array) -> Array:
+def orthonormalize(backend: Backend, rows: Array) -> Array:
     """Orthonormalize rows in order, to full accuracy."""
-    rows, growth = orthonormalize_once(device, rows, device.to_host(rows @ rows.T))
-    return orthonormalize(device, rows) if WELL_CONDITIONED < growth < np.inf else rows
+    rows, growth = orthonormalize_once(backend, rows, backend.to_host(rows @ rows.T))
+    return orthonormalize(backend, rows) if WELL_CONDITIONED < growth < np.inf else rows

@@ -3,28 +3,55 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 from sklearn.utils._param_validation import Interval, validate_params
 
-from .._backends import interchange
+from .._arrays import interchange, tracing
+from .._arrays.types import Array, Precision
 from .._backends.choice import choose_backend
-from .._backends.eager import uncompiled
-from .._core import stacks
-from .._core.arrays import Array, Precision
-from .._solvers.problem import Request
-from .._solvers.stacked import solve_stack, stack_pays
-from .._sources import checks, outputs
+from .._core import accuracy
+from .._core.backend import Backend
+from .._core.model import Model
+from .._fit import fit_stack
+from .._plan.options import Options
+from .._runners import outputs
+from .._sources import checks
 from .._sources.arrays import real_array
-from .model import Model
+from .base import Estimator
+
+#: Takes a namespace, a stack of models, and rows or scores.
+Formula = Callable[[Any, Model, Array], Array]
 
 
 @dataclass(frozen=True, eq=False)
 class BatchedPCA:
-    """The result of `batched_pca`: `PCA`'s attributes with leading axes, in the input's library."""
+    """The result of `batched_pca`: one model for each matrix of a stack. It is frozen.
+
+    The attributes are `PCA`'s with the stack's leading axes, in the library of the input.
+
+    Attributes
+    ----------
+    components_ : array of shape (..., n_components, n_features)
+    explained_variance_, singular_values_ : array of shape (..., n_components)
+    explained_variance_ratio_ : array of shape (..., n_components)
+    loadings_ : array of shape (..., n_features, n_components)
+    noise_variance_ : array of shape (...)
+    mean_ : array of shape (..., n_features)
+    scale_ : array of shape (..., n_features) or None
+    n_components_, n_samples_, n_features_in_ : int
+    solver_, device_ : str
+    whiten : bool
+
+    Examples
+    --------
+    >>> import gpupca
+    >>> gpupca.batched_pca([[[0], [2]], [[0], [4]]], 1).explained_variance_
+    array([[2.],
+           [8.]])
+    """
 
     __module__ = "gpupca"
 
@@ -48,61 +75,103 @@ class BatchedPCA:
         with interchange.at_home(self.components_):
             return self.components_.mT * self.explained_variance_[..., None, :] ** 0.5
 
-    @uncompiled
+    @tracing.uncompiled
     def transform(self, X: Any) -> Array:
-        """Project rows of shape (..., m, n_features), each matrix on its own components."""
-        stored = interchange.precision_of(self.components_)
-        project = partial(
-            stacks.stack_scores, whiten=self.whiten, length=self.n_samples_, stored=stored
-        )
-        return self._apply(project, X, self.n_features_in_)
+        """Project each matrix on its own components.
 
-    @uncompiled
+        Parameters
+        ----------
+        X : array of shape (..., m, n_features) or (m, n_features)
+            The second shape gives the same rows to every model.
+
+        Returns
+        -------
+        array of shape (..., m, n_components)
+            In the library and on the device of `X`.
+
+        Examples
+        --------
+        >>> import gpupca
+        >>> gpupca.batched_pca([[[0], [2]], [[0], [4]]], 1).transform([[5]]).ravel()
+        array([4., 3.])
+        """
+        return self._apply(_scores, X, self.n_features_in_)
+
+    @tracing.uncompiled
     def inverse_transform(self, X: Any) -> Array:
-        """Map scores of shape (..., m, n_components) back to rows in the original units."""
-        return self._apply(partial(stacks.stack_rows, whiten=self.whiten), X, self.n_components_)
+        """Map scores back to rows in the original units.
 
-    def _apply(self, formula: Callable[..., Array], X: Any, width: int) -> Array:
-        """Evaluate a formula of X and the model, in float64 beside X."""
+        Parameters
+        ----------
+        X : array of shape (..., m, n_components) or (m, n_components)
+
+        Returns
+        -------
+        array of shape (..., m, n_features)
+            In the library and on the device of `X`.
+
+        Examples
+        --------
+        >>> import gpupca
+        >>> gpupca.batched_pca([[[0], [2]], [[0], [4]]], 1).inverse_transform([[1]]).ravel()
+        array([2., 3.])
+        """
+        return self._apply(_reconstructions, X, self.n_components_)
+
+    def _apply(self, formula: Formula, X: Any, width: int) -> Array:
         given, leading = real_array(X), tuple(self.components_.shape[:-2])
         shape = tuple(given.shape)
         if len(shape) < 2 or shape[-1] != width or shape[:-2] not in ((), leading):
             raise ValueError(f"X has shape {shape}. Pass {(*leading, 'm', width)} for any m rows.")
-        in_place = interchange.runs_portably(given) or interchange.needs_gradient(given)
+        in_place = interchange.runs_portably(given) or tracing.needs_gradient(given)
         array = given if in_place else interchange.to_host(given)
-        backend = choose_backend("auto", array, differentiable=True)
-        wide: Precision = "float64" if interchange.has_float64(array) else "float32"
-
-        def beside(values: Array | None) -> Array | None:
-            if values is None:
-                return None
-            return backend.asarray(
-                backend.load(backend.view(interchange.like(values, array))), wide
-            )
-
-        def evaluate() -> Array:
-            model = (
-                self.mean_,
-                self.scale_,
-                self.components_,
-                self.explained_variance_,
-                self.noise_variance_,
-            )
-            result = formula(backend.xp, *map(beside, (array, *model)))
-            result = backend.asarray(result, interchange.precision_of(given))
-            # NaN survives a product.
-            if not (math.isfinite(backend.total(result)) or outputs.all_finite(backend, result)):
-                checks.refuse_non_finite_stack(array, 0, shape[:-2])
-                raise checks.overflow()
-            return result
-
+        backend = choose_backend("auto", array, applying=True)
         with backend.active():
-            return outputs.deliver(backend, evaluate(), given)
+            precision = interchange.precision_of(given)
+            return outputs.deliver(
+                backend, self._evaluate(backend, formula, array, precision), given
+            )
+
+    def _evaluate(
+        self, backend: Backend, formula: Formula, array: Array, precision: Precision
+    ) -> Array:
+        """Evaluate the formula beside the array, in float64 if its device has that."""
+        widest: Precision = "float64" if interchange.has_float64(array) else "float32"
+
+        def beside(values: Array) -> Array:
+            view = backend.view(interchange.like(values, array))
+            return backend.asarray(backend.load(view), widest)
+
+        model = Model(
+            mean=beside(self.mean_),
+            scale=None if self.scale_ is None else beside(self.scale_),
+            axes=beside(self.components_),
+            variances=beside(self.explained_variance_),
+            noise=beside(self.noise_variance_),
+            whiten=self.whiten,
+            n_rows=self.n_samples_,
+            precision=interchange.precision_of(self.components_),
+        )
+        result = backend.asarray(formula(backend.xp, model, beside(array)), precision)
+        if not backend.all_finite(result):  # NaN survives a product.
+            checks.refuse_non_finite_stack(array, 0, tuple(array.shape[:-2]))
+            raise accuracy.overflow()
+        return result
+
+
+def _scores(xp: Any, model: Model, rows: Array) -> Array:
+    shift, matrix = model.encoder(xp)
+    return (rows - shift[..., None, :]) @ matrix.mT
+
+
+def _reconstructions(xp: Any, model: Model, scores: Array) -> Array:
+    shift, matrix = model.decoder(xp)
+    return scores @ matrix + shift[..., None, :]
 
 
 @validate_params(  # type: ignore[untyped-decorator]
     {
-        name: Model._parameter_constraints[name]
+        name: Estimator._parameter_constraints[name]
         for name in ("standardize", "center", "whiten", "ddof")
     }
     | {"n_components": [Interval(Integral, 1, None, closed="left")]},
@@ -147,18 +216,7 @@ def batched_pca(
         raise ValueError(
             f"X has shape {shape}. Pass a stack of shape (..., n_samples, n_features)."
         )
-    request = Request(n_components, center, standardize, ddof)
-    request.check_shape(*shape[-2:])
-    backend = choose_backend(device, array, pays=partial(stack_pays, shape))
-    with backend.active():
-        arrays = solve_stack(backend, array, request)
-        attributes = {name: outputs.deliver(backend, arrays.pop(name), array) for name in [*arrays]}
-    return BatchedPCA(
-        **attributes | ({} if standardize else {"scale_": None}),
-        n_components_=int(n_components),
-        n_samples_=shape[-2],
-        n_features_in_=shape[-1],
-        solver_="covariance_eigh" if shape[-2] >= shape[-1] else "gram_eigh",
-        device_=backend.name,
-        whiten=bool(whiten),
+    options = Options(
+        n_components=n_components, center=center, standardize=standardize, ddof=ddof, device=device
     )
+    return BatchedPCA(**fit_stack(array, options), whiten=bool(whiten))

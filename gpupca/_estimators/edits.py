@@ -7,8 +7,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._core.arrays import Host
+from .._arrays.interchange import precision_of
+from .._arrays.types import Host
+from .._core import likelihood
+from .._core.model import Model
 
+#: The attributes that must be there, and agree, for each kind of method.
+FOR_SCORES = ("components_", "mean_")
+FOR_WHITENING = (*FOR_SCORES, "explained_variance_")
+FOR_LIKELIHOOD = (*FOR_WHITENING, "noise_variance_")
 #: Two axes are the same, but for sign and rounding, when their marks are this close.
 SAME_MARK = 2e-5
 
@@ -47,7 +54,40 @@ class Record:
         return origins
 
 
-def paired_variances(record: Record | None, axes: Host, variances: Host) -> Host:
+def current_model(
+    state: Mapping[str, Any], needed: tuple[str, ...], scale: Any, whiten: bool
+) -> Model:
+    """Return the model that an estimator's attributes describe now."""
+    axes, record = np.asarray(state["components_"]), state.get("_gpupca_record")
+    if axes.ndim != 2:
+        raise ValueError(f"components_ has shape {axes.shape}, and must have one axis a row.")
+    axes = axes if axes.dtype.kind == "f" else axes.astype(float)
+    mean = _for_each_feature("mean_", state["mean_"], axes)
+    scale = None if scale is None else _for_each_feature("scale_", scale, axes)
+    variances = np.asarray(state.get("explained_variance_", ()))
+    noise = float(state.get("noise_variance_", 0))
+    if "explained_variance_" in needed:
+        variances = _paired_variances(record, axes, variances)
+    if "noise_variance_" in needed:
+        noise = _current_noise(record, axes, variances, noise)
+    # Where they are not needed they only set the care to take, and the smallest ask for the most.
+    n_spare = len(variances) - len(axes)
+    smallest = variances[n_spare:] if n_spare >= 0 else None
+    n_rows = state.get("n_samples_") or axes.shape[1]
+    model = Model(mean, scale, axes, smallest, noise, whiten, n_rows, precision_of(axes))
+    return likelihood.diagonalized(model) if "noise_variance_" in needed else model
+
+
+def _for_each_feature(name: str, value: Any, axes: Host) -> Host:
+    values = np.asarray(value, float)
+    if values.shape == axes.shape[1:]:
+        return values
+    if values.ndim:
+        raise ValueError(f"{name} has shape {values.shape}, and components_ has {axes.shape}.")
+    return np.full(axes.shape[1], values)
+
+
+def _paired_variances(record: Record | None, axes: Host, variances: Host) -> Host:
     """Return the variance of each axis, or refuse if an edit has parted the two."""
     count = len(axes)
     origins = np.full(count, -1) if record is None else record.origins(axes)
@@ -70,7 +110,7 @@ def paired_variances(record: Record | None, axes: Host, variances: Host) -> Host
     return variances[:count]
 
 
-def current_noise(record: Record | None, axes: Host, variances: Host, noise: float) -> float:
+def _current_noise(record: Record | None, axes: Host, variances: Host, noise: float) -> float:
     """Return the noise variance, with that of any components that were cut, unless it was set."""
     count = len(axes)
     if record is None or noise != record.noise or count >= len(record.variances):

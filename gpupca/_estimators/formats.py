@@ -85,6 +85,9 @@ def check(kind: str, state: State) -> None:
             raise InvalidStateError(f"{key} does not have {width} entries")
     if not all(isinstance(name, str) for name in state.get("feature_names_in_", ())):
         raise InvalidStateError("feature_names_in_ is not text")
+    steps = state.get("steps_", [])
+    if not (isinstance(steps, list) and all(isinstance(step, dict) for step in steps)):
+        raise InvalidStateError("steps_ is not a list of dicts")
     if streaming:
         _check_stream(kind, state, width)
 

@@ -4,7 +4,6 @@ import os
 import threading
 import weakref
 from contextlib import suppress
-from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -13,16 +12,16 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import metadata_routing
 from sklearn.utils._param_validation import Interval
 
-from .._solvers import stream
-from .._solvers.fit import describe_job, solve
-from .._solvers.problem import Request, no_weight
-from .._solvers.stream import Seen
-from .._sources import checks, open_source
-from .._sources.progress import Progress
-from .._sources.source import Source
-from .formats import RESULTS
-from .model import Model
+from .._core.moments import Moments
+from .._fit import fitting
+from .._sources import checks, open_source, with_weights
+from . import features, formats
+from .base import Estimator
+from .seen import Seen, join, take
+from .stateful import DROP
 
+#: The attributes that wait for the eigensolve.
+_RESULTS = (*formats.RESULTS, "steps_")
 #: The parameters on which the results depend.
 _SETTINGS = ("n_components", "center", "standardize", "ddof")
 
@@ -32,7 +31,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_locks.clear)
 
 
-class IncrementalPCA(Model):
+class IncrementalPCA(Estimator):
     """Exact PCA of rows that arrive in batches, or that were fitted in separate places.
 
     A drop-in for `sklearn.decomposition.IncrementalPCA`. It keeps the mean and the p x p scatter
@@ -45,6 +44,16 @@ class IncrementalPCA(Model):
         As for `PCA`.
     batch_size : int or None
         Recorded as `batch_size_` for scikit-learn's sake. It cannot change the result.
+
+    Attributes
+    ----------
+    components_, explained_variance_, explained_variance_ratio_, singular_values_, loadings_
+        As for `PCA`, and so are its other attributes.
+    var_ : ndarray of shape (n_features,)
+        Each column's variance, with ``ddof=0``.
+    n_samples_seen_ : int
+        The rows of positive weight so far.
+    batch_size_ : int
 
     Examples
     --------
@@ -59,7 +68,7 @@ class IncrementalPCA(Model):
         "check_input": metadata_routing.UNUSED,
         "sample_weight": False,
     }
-    _parameter_constraints: ClassVar[dict[str, Any]] = Model._parameter_constraints | {
+    _parameter_constraints: ClassVar[dict[str, Any]] = Estimator._parameter_constraints | {
         "batch_size": [Interval(Integral, 1, None, closed="left"), None],
     }
     _stored_name = "IncrementalPCA"
@@ -92,27 +101,64 @@ class IncrementalPCA(Model):
 
         If neither the rows nor their scatter fit in memory, X is solved as `PCA` would, and the
         model can take no more rows.
+
+        Parameters
+        ----------
+        X : matrix or blocks of rows, of shape (n_samples, n_features)
+        y : ignored
+        sample_weight : array of shape (n_samples,), optional
+            Integer weights equal repeated rows, and a row of weight 0 has no influence.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> import gpupca, numpy as np
+        >>> gpupca.IncrementalPCA(2).fit(np.eye(4) for _ in range(5)).n_samples_seen_
+        20
         """
-        request, source = self._request(), self._open_to_fit(X, sample_weight)
-        request.check_shape(source.rows or np.inf, source.columns)
-        with self._batch_lock(), Progress(self.progress) as source.progress:
+        options, (source, weights) = self._options(), self._open_to_fit(X, sample_weight)
+        options.check_shape(source.n_rows or np.inf, source.n_columns)
+        columns = features.attributes(source.names, source.labels)
+        with self._batch_lock():
             try:
-                seen = stream.take(None, source, request, self._backend_to_fit)
+                seen = take(None, source, weights, options, warn=True)
             except MemoryError:
                 if not source.rereadable:
                     raise
             else:
                 if seen is None:
-                    raise no_weight()
-                request.check_shape(seen.moments.count, source.columns)
-                seen.problem(request)  # No later batch will mend what this refuses.
-                self._keep_seen(seen, self._feature_attributes(source))
-                return self
-            self._fit_without_keeping(source, request)
+                    raise checks.no_weight()
+                options.check_shape(seen.moments.count, source.n_columns)
+                seen.column_stats(options)  # No later batch will mend what this refuses.
+                return self._adopt(seen, columns)
+            with fitting(source.counted(), weights, options, warn=False) as (fit, _):
+                results = self._fit_attributes(fit) | self._stream_attributes(fit.moments)
+                self._replace_state(results | columns | {"_seen": DROP})
         return self
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-        """Return ``fit(X).transform(X)``."""
+        """Return ``fit(X).transform(X)``.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`. X is read twice, so it cannot be a generator.
+
+        Returns
+        -------
+        array of shape (n_samples, n_components)
+            In the library and on the device of `X`.
+
+        Examples
+        --------
+        >>> import gpupca
+        >>> gpupca.IncrementalPCA(1).fit_transform([[0, 0], [6, 8]]).round(6)
+        array([[-5.],
+               [ 5.]])
+        """
         self._refuse_one_shot(X)
         with self._batch_lock(), self._restored_on_failure():
             return self.fit(X, sample_weight=sample_weight).transform(X)
@@ -122,25 +168,49 @@ class IncrementalPCA(Model):
     ) -> Self:
         """Add a batch of any number of rows. One that is refused leaves the model as it was.
 
-        Input is checked whatever `check_input` says, since that costs nothing.
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`.
+        check_input : ignored
+            Input is always checked, since that costs nothing.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> import gpupca
+        >>> gpupca.IncrementalPCA().partial_fit([[1]]).partial_fit([[3]]).explained_variance_
+        array([2.])
         """
-        request, source = self._request(), self._weighed(open_source(X), sample_weight)
-        checks.check_not_empty(None, source.columns)
-        with self._batch_lock(), Progress(self.progress) as source.progress:
+        options, (source, weights) = self._options(), with_weights(open_source(X), sample_weight)
+        checks.check_not_empty(None, source.n_columns)
+        with self._batch_lock():
             earlier, state = self._resumed(), self._raw_state()
             if earlier is not None:
-                self._check_features(state, source)
-            request.check_shape(np.inf, source.columns)
-            if source.rows == 0 or (source.weights is not None and not source.weights.any()):
+                features.check_source(self, state, source)
+            options.check_shape(np.inf, source.n_columns)
+            if source.n_rows == 0 or (weights is not None and not weights.any()):
                 return self
+            # A model that has fallen back to the CPU has given its warning.
             warn = earlier is None or state["device_"] != "cpu"
-            seen = stream.take(earlier, source, request, partial(self._backend_to_fit, warn=warn))
-            if seen is not None:
-                self._keep_seen(seen, self._feature_attributes(source) if earlier is None else {})
-        return self
+            seen = take(earlier, source, weights, options, warn=warn)
+            columns = features.attributes(source.names, source.labels) if earlier is None else {}
+            return self if seen is None else self._adopt(seen, columns)
 
     def merge(self, other: "IncrementalPCA") -> Self:
-        """Add the rows that `other` has seen, and return this model. `other` is not changed.
+        """Add the rows that another model has seen.
+
+        Parameters
+        ----------
+        other : IncrementalPCA
+            Fitted on the same columns, with any parameters. It is not changed.
+
+        Returns
+        -------
+        self
 
         Examples
         --------
@@ -153,18 +223,16 @@ class IncrementalPCA(Model):
             raise TypeError(
                 f"Only an IncrementalPCA keeps what merge needs, not a {type(other).__name__}."
             )
-        request, theirs, added = self._request(), other._raw_state(), other._resumed()
+        options, theirs, added = self._options(), other._raw_state(), other._resumed()
         if added is None:
             return self
-        features = {key: theirs.get(key) for key in ("feature_names_in_", "_gpupca_labels")}
+        columns = features.attributes(theirs.get("feature_names_in_"), theirs.get("_gpupca_labels"))
         with self._batch_lock():
             earlier = self._resumed()
             if earlier is not None:
-                _check_same_features(self._raw_state(), theirs)
-            request.check_shape(np.inf, theirs["n_features_in_"])
-            seen = stream.join(earlier, added, request, partial(self._backend_to_fit, warn=False))
-            self._keep_seen(seen, features if earlier is None else {})
-        return self
+                features.check_other_model(self._raw_state(), theirs)
+            options.check_shape(np.inf, theirs["n_features_in_"])
+            return self._adopt(join(earlier, added, options), columns if earlier is None else {})
 
     # The lazy solve
 
@@ -173,7 +241,7 @@ class IncrementalPCA(Model):
 
     def __getattr__(self, name: str) -> Any:
         state = self._raw_state()
-        if "_seen" not in state or name not in RESULTS:
+        if "_seen" not in state or name not in _RESULTS:
             return object.__getattribute__(self, name)
         seen = state["_seen"]
         # These need no eigensolve, and no second row.
@@ -188,7 +256,7 @@ class IncrementalPCA(Model):
         state = self._raw_state()
         if name in _SETTINGS and "_seen" in state and not _same(state.get(name), value):
             with self._batch_lock():
-                self._replace_state({name: value} | dict.fromkeys(self._result_names(), self._DROP))
+                self._replace_state({name: value} | dict.fromkeys(self._result_names(), DROP))
         elif name == "n_samples_seen_":
             self._replace_state({name: value, "_gpupca_assigned": True})
         else:
@@ -203,24 +271,20 @@ class IncrementalPCA(Model):
 
     @__dict__.setter
     def __dict__(self, state: dict[str, Any]) -> None:
-        self._replace_state(dict.fromkeys(self._raw_state(), self._DROP) | state)
+        self._replace_state(dict.fromkeys(self._raw_state(), DROP) | state)
 
     def _state_with_results(self) -> dict[str, Any]:
         state = self._raw_state()
         if "_seen" in state and "_gpupca_record" not in state:
-            seen = state["_seen"]
-            self._seen_problem(seen)
+            seen, options = state["_seen"], self._options()
+            try:
+                seen.column_stats(options)
+            except ValueError as error:
+                raise NotFittedError(f"The batches so far cannot be solved. {error}") from None
             # No lock is held, so a fork cannot inherit one. Threads that race solve twice.
-            for name, value in self._fit_attributes(seen.solve(self._request())).items():
+            for name, value in self._fit_attributes(seen.solve(options)).items():
                 state.setdefault(name, value)
         return state
-
-    def _seen_problem(self, seen: Seen) -> Any:
-        request = self._request()
-        try:
-            return seen.problem(request)
-        except ValueError as error:
-            raise NotFittedError(f"The batches so far cannot be solved. {error}") from None
 
     # State
 
@@ -245,30 +309,23 @@ class IncrementalPCA(Model):
 
     def _result_names(self) -> list[str]:
         scale = ["scale_"] if self._owns_scale(self._raw_state()) else []
-        return [*(name for name in RESULTS if name != "scale_"), *scale, "_gpupca_record"]
+        return [*(name for name in _RESULTS if name != "scale_"), *scale, "_gpupca_record"]
 
-    def _keep_seen(self, seen: Seen, features: dict[str, Any]) -> None:
-        dropped = dict.fromkeys(self._result_names(), self._DROP)
-        described = self._stream_attributes(seen.moments) | {"_seen": seen, "device_": seen.device}
-        self._replace_state(dropped | described, features)
+    def _adopt(self, seen: Seen, columns: dict[str, Any]) -> Self:
+        outdated = dict.fromkeys(self._result_names(), DROP)
+        current = self._stream_attributes(seen.moments) | {
+            "_seen": seen,
+            "device_": seen.device_name,
+        }
+        self._replace_state(outdated | current | columns)
+        return self
 
-    def _fit_without_keeping(self, source: Source, request: Request) -> None:
-        source.count_rows()
-        job = describe_job(source, request)
-        backend = self._backend_to_fit(source, job, warn=False)
-        with backend.active():
-            fit = solve(source, backend, request, job)
-        attributes = (
-            self._fit_attributes(fit) | self._stream_attributes(fit.moments) | {"_seen": self._DROP}
-        )
-        self._replace_state(attributes, self._feature_attributes(source))
-
-    def _stream_attributes(self, moments: Any) -> dict[str, Any]:
+    def _stream_attributes(self, moments: Moments) -> dict[str, Any]:
         columns = len(moments.anchor)
         return {
             "var_": np.maximum(moments.squares, 0) / moments.weight,
             "n_samples_seen_": moments.count,
-            "_gpupca_assigned": self._DROP,
+            "_gpupca_assigned": DROP,
             "n_features_in_": columns,
             "batch_size_": self.batch_size or 5 * columns,
         }
@@ -276,15 +333,3 @@ class IncrementalPCA(Model):
 
 def _same(first: Any, second: Any) -> bool:
     return type(first) is type(second) and np.ndim(first) == 0 and bool(first == second)
-
-
-def _check_same_features(own: dict[str, Any], theirs: dict[str, Any]) -> None:
-    widths = own["n_features_in_"], theirs["n_features_in_"]
-    names = own.get("feature_names_in_"), theirs.get("feature_names_in_")
-    unnamed = names[0] is None or names[1] is None
-    if widths[0] != widths[1] or not (unnamed or np.array_equal(*names)):  # type: ignore[arg-type]
-        raise ValueError(
-            f"The models have different features ({widths[0]} here and {widths[1]} there). Give "
-            "both the same columns, in order."
-        )
-    checks.check_labels(own.get("_gpupca_labels"), theirs.get("_gpupca_labels"), "The other model")

@@ -17,7 +17,7 @@ def load(path: str | os.PathLike[str], device: Any = "auto") -> Any:
     Parameters
     ----------
     path : path
-    device : "auto", "cpu", "cuda", "cuda:N", torch.device or cupy.cuda.Device
+    device : "auto", "cpu", "cuda", "cuda:N", torch.device, cupy.cuda.Device or Backend
         The loaded model's `device` parameter, in place of the saved one.
 
     Returns
@@ -42,15 +42,8 @@ def load(path: str | os.PathLike[str], device: Any = "auto") -> Any:
     model = {"PCA": PCA, "IncrementalPCA": IncrementalPCA}[kind](**parameters | {"device": device})
     if version > 1:  # `save` refuses a value that its own release does not take.
         try:
-            model._request()
+            model._options()
         except InvalidParameterError as error:
             raise archive.newer(path, f"a setting that this release lacks ({error})") from None
-    attributes = storage.from_state(version, fitted)
-    model._replace_state(
-        {
-            name: value
-            for name, value in attributes.items()
-            if name in storage.PRIVATE or storage.is_fitted_name(name)
-        }
-    )
+    model._replace_state(storage.fitted_part(storage.from_state(version, fitted)))
     return model

@@ -1,41 +1,33 @@
 """The PCA estimator."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 
-from .._backends.interchange import needs_gradient
-from .._backends.portable import Backend
-from .._solvers import stream
-from .._solvers.covariance import from_moments, without_entry_rounding
-from .._solvers.fit import SOLVERS, check_square_fits, describe_job, finish, solve
-from .._solvers.plan import Job
-from .._solvers.problem import Problem, no_weight
-from .._sources import kept
-from .._sources.covariance import covariance_moments
-from .._sources.progress import Progress
+from .._arrays.tracing import needs_gradient
+from .._core import projection
+from .._fit import SOLVERS, Fit, fit_covariance, fitting
+from .._plan.options import Options
 from .._sources.source import Source
-from .model import Model
+from . import features
+from .base import Estimator
+from .edits import FOR_SCORES, FOR_WHITENING
 
-#: Up to this width the covariance solver serves any number of rows, so they need no counting.
-NARROW = 2048
 
-
-class PCA(Model):
+class PCA(Estimator):
     """Exact principal component analysis, on a GPU or a CPU.
 
-    A drop-in for `sklearn.decomposition.PCA`. docs/api.md lists the inputs and attributes.
+    A drop-in for `sklearn.decomposition.PCA`. docs/api.md lists the inputs.
 
     Parameters
     ----------
     n_components : int, float in (0, 1), "mle" or None
         A count, a share of the variance, Minka's estimate, or all of them.
-    device : "auto", "cpu", "cuda", "cuda:N", torch.device or cupy.cuda.Device
+    device : "auto", "cpu", "cuda", "cuda:N", torch.device, cupy.cuda.Device or Backend
         "auto" leaves GPU arrays on their GPU, and sends host data to one when that pays. With no
         usable GPU, "cuda" runs on the CPU with a `DeviceFallbackWarning`.
     standardize : bool
@@ -58,6 +50,29 @@ class PCA(Model):
     copy, power_iteration_normalizer
         Accepted for scikit-learn's sake. They change nothing.
 
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features)
+        Orthonormal axes, by falling variance.
+    explained_variance_, singular_values_ : ndarray of shape (n_components,)
+    explained_variance_ratio_ : ndarray of shape (n_components,)
+        Shares of the variance of all the columns.
+    loadings_ : ndarray of shape (n_features, n_components)
+        The axes as columns, each times its standard deviation.
+    noise_variance_ : float
+        The mean variance in the directions that are left.
+    mean_ : ndarray of shape (n_features,)
+        In float64.
+    scale_ : ndarray of shape (n_features,) or None
+        The columns' standard deviations, with `standardize`.
+    n_components_, n_samples_, n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        Only after a table whose columns are named by strings.
+    solver_, device_ : str
+        What gave the result, and where.
+    steps_ : list of dict
+        Each step that was tried, with its `solver`, `precision` and `outcome`, and what it cost.
+
     Examples
     --------
     >>> import gpupca
@@ -68,7 +83,7 @@ class PCA(Model):
 
     __module__ = "gpupca"
     _stored_name = "PCA"
-    _parameter_constraints: ClassVar[dict[str, Any]] = Model._parameter_constraints | {
+    _parameter_constraints: ClassVar[dict[str, Any]] = Estimator._parameter_constraints | {
         "svd_solver": [StrOptions({"auto", "randomized", "arpack", *SOLVERS})],
         "tol": [Interval(Real, 0, None, closed="left")],
         "random_state": ["random_state", np.random.Generator],
@@ -111,26 +126,76 @@ class PCA(Model):
         self.power_iteration_normalizer = power_iteration_normalizer
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Find the components of `X`: a matrix of shape (n_samples, n_features), or its blocks.
+        """Find the components. A fit that fails leaves the model as it was.
 
-        Integer weights equal repeated rows, and a row of weight 0 has no influence.
+        Parameters
+        ----------
+        X : matrix or blocks of rows, of shape (n_samples, n_features)
+        y : ignored
+        sample_weight : array of shape (n_samples,), optional
+            Integer weights equal repeated rows, and a row of weight 0 has no influence.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> import gpupca
+        >>> gpupca.PCA(1).fit([[0, 0], [3, 4]]).components_.round(6)
+        array([[0.6, 0.8]])
         """
-        with self._fitted(X, sample_weight, reused=False):
-            return self
+        options, (source, weights) = self._solver_options(), self._open_to_fit(X, sample_weight)
+        with fitting(source, weights, options) as (fit, _):
+            return self._adopt(fit, source)
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-        """Return ``fit(X).transform(X)``. Blocks sent to a GPU stay there between the two."""
+        """Return ``fit(X).transform(X)``. Blocks sent to a GPU stay there between the two.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`. X is read twice, so it cannot be a generator.
+
+        Returns
+        -------
+        array of shape (n_samples, n_components)
+            In the library and on the device of `X`.
+
+        Examples
+        --------
+        >>> import gpupca
+        >>> gpupca.PCA(1).fit_transform([[0, 0], [6, 8]]).round(6)
+        array([[-5.],
+               [ 5.]])
+        """
         self._refuse_one_shot(X)
-        with self._restored_on_failure(), self._fitted(X, sample_weight, True) as (source, backend):
-            model = self._projection(self._raw_state(), variances=self.whiten)
-            if needs_gradient(source.example):
-                return self._framed(self._map(source, model.scores, model.axes.shape[:1]))
-            return self._framed(source.map(backend, model.scores, model.axes.shape[:1]))
+        options, (source, weights) = self._solver_options(), self._open_to_fit(X, sample_weight)
+        with (
+            self._restored_on_failure(),
+            fitting(source, weights, options, will_reread=True) as (fit, runner),
+        ):
+            model = self._adopt(fit, source)._model(FOR_WHITENING if self.whiten else FOR_SCORES)
+            # A fit works outside the graph of gradients, and the scores must stay in it.
+            apply = partial(self._map, source) if needs_gradient(source.example) else runner.map
+            scores = apply(partial(projection.scores, model), model.axes.shape[:1])
+            return self._ready_to_frame(scores)
 
     def fit_covariance(self, C: Any, *, n_samples: int, mean: Any = None) -> Self:
-        """Fit from the covariance matrix of `n_samples` rows, computed with this model's `ddof`.
+        """Find the components of rows that are known only by their covariance matrix.
 
-        `mean` is subtracted by `transform`, and defaults to zeros.
+        Parameters
+        ----------
+        C : matrix of shape (n_features, n_features)
+            Computed with this model's `ddof`.
+        n_samples : int
+            The number of rows.
+        mean : array of shape (n_features,), optional
+            What `transform` subtracts. The default is zeros.
+
+        Returns
+        -------
+        self
 
         Examples
         --------
@@ -139,51 +204,29 @@ class PCA(Model):
         >>> pca.explained_variance_.round(3)
         array([5.562, 1.438])
         """
-        request, source = self._request(), self._open_to_fit(C, None)
+        options, (source, _) = self._options(), self._open_to_fit(C, None)
         if not isinstance(n_samples, Integral):
             raise TypeError(f"n_samples={n_samples!r} is not an integer. Pass the number of rows.")
-        request.check_shape(n_samples, source.columns)
-        job = Job(source.columns, source.columns, request.count, source.dtype, rereadable=False)
-        backend = self._backend_to_fit(source, job)
-        with backend.active():
-            check_square_fits("fit_covariance", source.columns, backend)
-            moments = covariance_moments(source, int(n_samples), request.ddof, mean)
-            problem = Problem(request, moments, source.dtype)
-            problem.rank = source.columns  # A shrunk covariance has more rank than its rows.
-            spectrum = without_entry_rounding(problem, from_moments(backend, problem))
-            fit = finish(backend, problem, spectrum, "covariance_eigh")
-            del spectrum
-        self._replace_state(self._fit_attributes(fit), self._feature_attributes(source))
+        options.check_shape(n_samples, source.n_columns)
+        return self._adopt(fit_covariance(source, int(n_samples), mean, options), source)
+
+    def _adopt(self, fit: Fit, source: Source) -> Self:
+        self._replace_state(
+            self._fit_attributes(fit) | features.attributes(source.names, source.labels)
+        )
         return self
 
-    @contextmanager
-    def _fitted(self, X: Any, sample_weight: Any, reused: bool) -> Iterator[tuple[Source, Backend]]:
-        """Fit, and yield the source and the back end while that still holds its blocks."""
-        request = replace(self._request(), tol=self.tol, seed=self._seed())
-        source = self._open_to_fit(X, sample_weight)
-        features = self._feature_attributes(source)
-        solver: Any = "krylov" if self.svd_solver in ("randomized", "arpack") else self.svd_solver
-        if not source.rereadable and solver == "auto" and (blocks := stream.hold(source)):
-            source = kept.reopen(blocks, source.weights)
-        source.reused = reused
-        if source.columns > NARROW or solver not in ("auto", "covariance_eigh"):
-            source.count_rows()
-        job = describe_job(source, request)
-        counted = source.rows is not None or source.weights is not None
-        if source.weights is not None and not source.weights.any():
-            raise no_weight()
-        request.check_shape(job.rows if counted else np.inf, source.columns)
-        if not counted and solver == "auto" and source.rereadable:
-            solver = "covariance_eigh"
-        # Power iterations come on top of one product to sample and one to project.
-        steps = None if isinstance(self.iterated_power, str) else self.iterated_power + 2
-        job = replace(job, solver=solver, oversamples=self.n_oversamples, steps=steps)
-        backend = self._backend_to_fit(source, job)
-        with backend.active(), Progress(self.progress) as source.progress:
-            self._replace_state(
-                self._fit_attributes(solve(source, backend, request, job)), features
-            )
-            yield source, backend
+    def _solver_options(self) -> Options:
+        options, power = self._options(), self.iterated_power
+        return replace(
+            options,
+            solver="krylov" if self.svd_solver in ("randomized", "arpack") else self.svd_solver,  # type: ignore[arg-type]
+            tol=self.tol,
+            seed=self._seed(),
+            oversamples=self.n_oversamples,
+            # Power iterations come on top of one product to sample and one to project.
+            most_products=None if isinstance(power, str) else power + 2,
+        )
 
     def _seed(self) -> int:
         state = self.random_state

@@ -5,19 +5,24 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from .._core.arrays import is_sparse
-from .._core.moments import Moments, diagonal
-from .._solvers.stream import Seen
+from .._core.backend import diagonal
+from .._core.moments import Moments
 from . import formats
 from .edits import Record
 from .formats import State
+from .seen import Seen
 
 #: The attributes that are stored besides the parameters and the public results.
 PRIVATE = frozenset({"_gpupca_labels", "_gpupca_record", "_seen", "_sklearn_output_config"})
 
 
-def is_fitted_name(name: str) -> bool:
-    return name.endswith("_") and not name.startswith("_")
+def fitted_part(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Return the attributes that a file holds besides the parameters."""
+    return {
+        name: value
+        for name, value in attributes.items()
+        if name in PRIVATE or (name.endswith("_") and not name.startswith("_"))
+    }
 
 
 def to_state(attributes: dict[str, Any]) -> State:
@@ -52,12 +57,18 @@ def _stream_state(seen: Seen) -> State:
         "moments.offset": moments.offset,
         "moments.scatter": moments.squares if seen.rows else moments.scatter,
         "moments.energy": moments.energy,
-        "moments.dtype": seen.dtype,
+        "moments.dtype": seen.precision,
     }
     for index, block in enumerate(seen.rows):
-        state[f"rows.{index}"] = block.data if is_sparse(block) else block
-        if is_sparse(block):
-            state |= {f"rows.{index}.indices": block.indices, f"rows.{index}.indptr": block.indptr}
+        key = f"rows.{index}"
+        if isinstance(block, np.ndarray):
+            state[key] = block
+        else:
+            state |= {
+                key: block.data,
+                f"{key}.indices": block.indices,
+                f"{key}.indptr": block.indptr,
+            }
     return state | ({} if seen.weights is None else {"rows.weights": seen.weights})
 
 
@@ -80,6 +91,8 @@ def from_state(version: int, state: State) -> dict[str, Any]:
         )
     elif version == 1 and formats.RESULTS.keys() <= state.keys():
         attributes["_gpupca_record"] = _format_1_record(state)
+    if "_gpupca_record" in attributes:
+        attributes.setdefault("steps_", [])  # Format 1 has none.
     if "moments.count" in state:
         attributes["_seen"] = _stream(state)
     return attributes

@@ -1,1 +1,1 @@
-"""From a source to a spectrum. `fit.solve` tries the solvers that `plan.plan` lists."""
+"""From a runner to a spectrum. Each solver makes its own passes, and none calls another."""

@@ -3,36 +3,38 @@
 import numpy as np
 import scipy.linalg
 
-from .._backends.portable import Backend
-from .._core.accuracy import PRODUCT_ERROR, PROMISE, multiplicity
-from .._core.arrays import EPS
-from .._sources.source import Source
-from .problem import Request
+from .._core import accuracy
+from .._plan.options import Options
+from .._runners.local import Runner
 
-#: The sample's rows for each column. With fewer, its small variances say little of the data's.
-SAMPLE = 4
-#: The sample may be at most this share of the data.
-SHARE = 0.03
+#: The sample's rows for each column, and in all. With fewer, its small variances say little.
+ROWS_PER_COLUMN, FEWEST_ROWS = 4, 256
+#: The sample may be at most this share of the data, which must have more than this many values.
+MOST_SHARE, FEWEST_VALUES = 0.03, 2e6
 
 
-def foresees_doubt(source: Source, backend: Backend, request: Request) -> bool:
-    """Guess whether a float32 scatter would fail the doubt test. A wrong guess only costs time."""
-    width, length = source.columns, max(SAMPLE * source.columns, 256)
-    affordable = length <= SHARE * (source.rows or 0) and source.stored() > 2e6
-    if not (affordable and source.local and backend.xp is np and request.fraction is None):
+def sample_needs_float64(runner: Runner, options: Options) -> bool:
+    """Guess whether a float32 scatter would be doubted. A wrong guess only costs time."""
+    source, backend = runner.source, runner.backend
+    n_columns, n_rows = source.n_columns, max(ROWS_PER_COLUMN * source.n_columns, FEWEST_ROWS)
+    cheap = n_rows <= MOST_SHARE * (source.n_rows or 0) and source.n_stored() > FEWEST_VALUES
+    if not (cheap and backend.tuning.tries_a_sample and options.fraction is None):
         return False
-    with backend.steady():
-        _, read = next(iter(source.reads(backend, length, 0)))
-        rows = backend.densify(backend.load(read())[:length]).astype(float)
+    with backend.holding_threads():
+        rows = runner.first_rows(n_rows)
+        if rows is None:
+            return False
         rows -= rows[0]
         rows -= rows.mean(axis=0)
         scatter = rows.T @ rows
         energy = scatter.diagonal().copy()
-        # A sample understates the smallest variances, by about half.
-        floor = PRODUCT_ERROR * EPS["float32"] / (4 * PROMISE["float32"].singular)
-        scatter.flat[:: width + 1] -= floor * energy * multiplicity(backend, scatter, energy)
-        # By Sylvester's law, an LDL factorization counts the variances that clear that floor.
-        factor, pivots, _ = scipy.linalg.lapack.dsytrf(scatter, lwork=64 * width)
-    clear = np.count_nonzero(factor.diagonal()[pivots > 0] > 0) + np.count_nonzero(pivots < 0) // 2
-    wanted = width if request.count is None else request.count
-    return int(clear) < min(wanted, int(np.count_nonzero(energy)))
+        near_copies = accuracy.count_near_copies(np, scatter, energy)
+        scatter.flat[:: n_columns + 1] -= accuracy.sample_error(energy, near_copies)
+        factor, pivots, _ = scipy.linalg.lapack.dsytrf(scatter, lwork=64 * n_columns)
+    # By Sylvester's law, an LDL factorization counts the variances that clear that error. Each of
+    # its 2 x 2 pivots, which are marked twice, has one positive eigenvalue.
+    n_clear = (
+        np.count_nonzero(factor.diagonal()[pivots > 0] > 0) + np.count_nonzero(pivots < 0) // 2
+    )
+    wanted = n_columns if options.count is None else options.count
+    return int(n_clear) < min(wanted, int(np.count_nonzero(energy)))

@@ -2,19 +2,20 @@
 
 from collections import UserList, deque
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
-from .._core.arrays import is_sparse
-from . import containers
-from .arrays import ArraySource
+from .._arrays import interchange
+from .._arrays.types import Host, is_instance
+from . import checks, containers
+from .arrays import ArraySource, real_array
 from .dask import DaskSource
 from .dense import dense_array
-from .frames import FrameSource, is_frame
+from .frames import is_frame, open_frame
 from .labels import coordinate_labels
-from .source import Source, is_instance
+from .source import Source
 from .sparse import SparseSource
 from .stores import StoreSource
 from .streams import BlockList, BlockStream, holds_blocks
@@ -41,41 +42,49 @@ def open_source(data: Any) -> Source:
     if type(data) is np.ndarray:
         return open_matrix(data)
     if is_one_shot(data):
-        return BlockStream(data, open_matrix)
+        return BlockStream.open(data, open_matrix)
     if isinstance(data, _LIKE_LISTS):
         data = list(data)
     if holds_blocks(data):
-        return BlockList(data, open_matrix)
+        return BlockList.open(data, open_matrix)
     if containers.is_xarray(data):
         return _labelled(open_source(data.data), data)
     if is_instance(data, "dask.array", "Array"):
-        return DaskSource(data, open_matrix)
+        return DaskSource.open(data)
     return open_matrix(data)
 
 
 def open_matrix(data: Any) -> Source:
     """Return the source for a single matrix, in memory or in a store."""
     if type(data) is np.ndarray and data.dtype.kind in "fiub":
-        return ArraySource(data)
+        return ArraySource.open(data)
     if containers.is_xarray(data):
         return _labelled(open_matrix(data.data), data)
-    if is_sparse(data):
-        return SparseSource(data)
-    if isinstance(data, list | tuple):
-        if data and all(is_sparse(row) and row.ndim == 1 for row in data):
-            return SparseSource(scipy.sparse.vstack([row.reshape(1, -1) for row in data]))
-    elif is_frame(data):
-        return FrameSource(data)
-    elif (sample := containers.store_sample(data)) is not None:
-        return StoreSource(data, sample)
+    if (matrix := containers.sparse_matrix(data)) is not None:
+        return SparseSource.open(matrix)
+    listed = isinstance(data, list | tuple)
+    if not listed and is_frame(data):
+        return open_frame(data)
+    if not listed and (sample := containers.store_sample(data)) is not None:
+        return StoreSource.open(data, sample)
     array = dense_array(data)
     if isinstance(array, np.ma.MaskedArray):
         # It is refused when read, since only then does a block or a chunk know its first row.
-        return StoreSource(array, array.data)
-    return ArraySource(array, mapped=isinstance(data, np.memmap))
+        return StoreSource.open(array, array.data)
+    return ArraySource.open(array, mapped=isinstance(data, np.memmap))
+
+
+def with_weights(source: Source, sample_weight: Any) -> tuple[Source, Host | None]:
+    """Check the weights, counting the source's rows for that if it must."""
+    if sample_weight is None:
+        return source, None
+    if interchange.is_foreign(sample_weight):
+        sample_weight = interchange.to_host(sample_weight)
+    source = source.counted()
+    return source, checks.checked_weights(real_array(sample_weight, "sample_weight"), source.n_rows)
 
 
 def _labelled(source: Source, data: Any) -> Source:
     if is_instance(data, "xarray", "DataArray"):
-        source.labels = coordinate_labels(data)
+        return replace(source, labels=coordinate_labels(data))
     return source

@@ -1,18 +1,17 @@
 """Dense arrays: in main memory, memory-mapped, or on a device."""
 
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
-from .._backends import interchange
-from .._backends.portable import Backend
-from .._core.arrays import Array
-from . import checks, outputs
+from .._arrays import interchange
+from .._arrays.types import Array
+from .._core.backend import Backend
+from . import checks
 from .dense import dense_array
-from .source import Prepare, Source
-
-#: Up to this many values, cutting an array into blocks would take longer than the arithmetic.
-FEW_VALUES = 1 << 16
+from .source import Source
 
 
 def real_array(data: Any, name: str = "X") -> Array:
@@ -24,35 +23,31 @@ def real_array(data: Any, name: str = "X") -> Array:
     return array
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
 class ArraySource(Source):
     """An array of real numbers, of NumPy or of another Array API library."""
 
-    def __init__(self, array: Array, *, mapped: bool = False) -> None:
+    array: Array
+
+    @classmethod
+    def open(cls, array: Array, *, mapped: bool = False) -> Self:
         checks.check_matrix_shape(tuple(array.shape))
-        self.array = array
-        self.rows, self.columns = array.shape
-        self.dtype = interchange.precision_of(array)
-        if mapped:
-            self.mapped = array.nbytes
-        if not isinstance(array, np.ndarray):
-            self.example = array
-            self._views: dict[Backend, Array] = {}
+        return cls(
+            array=array,
+            n_rows=array.shape[0],
+            n_columns=array.shape[1],
+            precision=interchange.precision_of(array),
+            example=array,
+            mapped_bytes=array.nbytes if mapped else 0,
+        )
 
-    def read(self, backend: Backend, span: slice, axis: int) -> Array:
-        array = self.array
-        if array is self.example:
-            if backend not in self._views:
-                self._views[backend] = backend.view(array)
-            array = self._views[backend]
-        return array[:, span] if axis else array[span, :]
+    def read(self, span: slice, axis: int) -> Array:
+        return self.array[:, span] if axis else self.array[span, :]
 
-    def map(
-        self, backend: Backend, prepare: Prepare, tail: tuple[int, ...], out: Any = None
-    ) -> Any:
-        array = self.array
-        few = type(array) is np.ndarray and len(array) * max(self.columns, *tail, 1) <= FEW_VALUES
-        if not (few and out is None and backend.xp is np):
-            return super().map(backend, prepare, tail, out)
-        scores = prepare(backend, self.dtype, array.size)(array)
-        result = outputs.checked(backend, scores, array, self.dtype, self.first_row)
-        return np.ascontiguousarray(result)
+    def prepared(self, backend: Backend, axis: int) -> Self:
+        in_numpy = isinstance(self.array, np.ndarray)
+        return self if in_numpy else replace(self, array=backend.view(self.array))
+
+    def screened(self, check: Callable[[Any], None]) -> Self:
+        check(self.array)  # An unknown kind of X shows its memory only once it is converted.
+        return self

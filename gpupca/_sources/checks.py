@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from .._backends.interchange import to_host
-from .._backends.summary import NonFiniteError
-from .._core.arrays import Array, Host, is_sparse
+from .._arrays.interchange import non_finite_entries, to_host
+from .._arrays.types import Array, Host
+from .._core.accuracy import WEIGHT_RANGE
+from .._core.blocks import NonFiniteError
 from .labels import as_labels, first_conflict
 
 
@@ -72,12 +73,9 @@ def lazy(name: str) -> TypeError:
     )
 
 
-def too_small(where: str, value: float) -> ValueError:
-    """Return the error for values whose squares underflow, and would pass for constant."""
-    return ValueError(
-        f"{where} has values near {value:.0e}, too small to square in float64 (the limit is "
-        "1e-140). Multiply X by a constant first."
-    )
+def no_weight() -> ValueError:
+    """Return the error for data in which no row counts."""
+    return ValueError("X has 0 sample(s) of non-zero weight. Pass at least one non-zero weight.")
 
 
 def checked_weights(sample_weight: Host, rows: int | None) -> Host:
@@ -92,12 +90,20 @@ def checked_weights(sample_weight: Host, rows: int | None) -> Host:
         raise ValueError(
             f"sample_weight[{bad[0]}] is {weights[bad[0]]}. Pass finite weights of 0 or more."
         )
-    if weights.any() and not 1e-100 < weights.max() < 1e100:
+    least, most = WEIGHT_RANGE
+    if weights.any() and not least < weights.max() < most:
         raise ValueError(
-            f"The largest sample_weight is {weights.max():g}, outside 1e-100 to 1e100. Rescale."
+            f"The largest sample_weight is {weights.max():g}, outside {least:g} to {most:g}. "
+            "Rescale."
         )
     result: Host = weights
     return result
+
+
+def check_weight_count(weights: Host | None, rows: int | None) -> None:
+    """Refuse weights that do not match the rows, if both are known."""
+    if weights is not None and rows not in (None, len(weights)):
+        raise wrong_weight_count(weights, rows)
 
 
 def wrong_weight_count(weights: Any, rows: int | str | None) -> ValueError:
@@ -120,10 +126,12 @@ def refuse_masked(array: Array, first_row: int, name: str = "X") -> None:
     raise ValueError(f"{name} has masked values, first at {place}. Drop or fill them.")
 
 
-def unmasked_block(block: Host, first_row: int, axis: int) -> Host:
-    """Return rows (axis 0) or columns (axis 1) as a plain array, or raise if some are masked."""
+def unmasked_block(block: Array, first_row: int, axis: int) -> Array:
+    """Return rows (axis 0) or columns (axis 1) without a mask, or raise if some are masked."""
+    if not isinstance(block, np.ma.MaskedArray):
+        return block
     if axis and np.ma.is_masked(block):
-        raise NonFiniteError  # The fold then reads by rows, and so finds the first.
+        raise NonFiniteError  # The runner then reads by rows, and so finds the first.
     refuse_masked(block, first_row)
     return np.asarray(block)
 
@@ -131,12 +139,7 @@ def unmasked_block(block: Host, first_row: int, axis: int) -> Host:
 def refuse_non_finite(block: Array, first_row: int, weights: Host | None, name: str = "X") -> None:
     """Raise for the first NaN or infinity in a row of positive weight, if there is one."""
     block = to_host(block)
-    if is_sparse(block):
-        stored = block.tocoo()
-        bad = ~np.isfinite(stored.data)
-        rows, columns = stored.row[bad], stored.col[bad]
-    else:
-        rows, columns = np.nonzero(~np.isfinite(block))
+    rows, columns = non_finite_entries(block)
     if weights is not None:
         rows, columns = rows[weights[rows] > 0], columns[weights[rows] > 0]
     if not rows.size:
@@ -167,11 +170,3 @@ def refuse_non_finite_stack(part: Array, first: int, leading: tuple[int, ...]) -
     for index in np.flatnonzero(~np.isfinite(stack).all(axis=(1, 2)))[:1]:
         place = ", ".join(map(str, np.unravel_index(first + index, leading)))
         refuse_non_finite(stack[index], 0, None, f"X[{place}]" if leading else "X")
-
-
-def overflow() -> ValueError:
-    """Return the error for finite values whose results are not."""
-    return ValueError(
-        "X holds values so large that the result overflows: float32 ends at 3e38, and float64 at "
-        "2e308, the square of 1e154. Divide X by a constant first."
-    )

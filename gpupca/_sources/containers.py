@@ -10,10 +10,10 @@ from numbers import Number
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
-from .._backends import interchange
-from .._core.arrays import Host, is_sparse
-from .source import is_instance
+from .._arrays import interchange
+from .._arrays.types import Host, is_instance, is_sparse
 
 #: What an object raises for a kind of index that it does not take.
 _BAD_INDEX = (TypeError, ValueError, LookupError, NotImplementedError)
@@ -29,6 +29,15 @@ def is_xarray(data: Any) -> bool:
 def unwrap(data: Any) -> Any:
     """Return the array inside an xarray object, and anything else as it is."""
     return data.data if is_xarray(data) else data
+
+
+def sparse_matrix(data: Any) -> Any:
+    """Return a sparse matrix, or the one that a list of sparse rows makes, and else None."""
+    if is_sparse(data):
+        return data
+    if isinstance(data, list | tuple) and data and all(is_sparse(x) and x.ndim == 1 for x in data):
+        return scipy.sparse.vstack([row.reshape(1, -1) for row in data])
+    return None
 
 
 def dimensions(item: Any) -> int:
@@ -113,7 +122,9 @@ def read_store(store: Any, index: tuple[slice, ...]) -> Host:
 
 
 def not_a_matrix(data: Any, name: str) -> TypeError:
-    """Return the error for an object that is no array, saying where its matrix may be."""
+    """Return the error for an object that is no dense array, saying where its matrix may be."""
+    if is_sparse(data):
+        return TypeError(f"{name} is sparse, and must be dense here. Pass {name}.toarray().")
     problem = f"{name} is of type {type(data).__name__}, which is not an array."
     if "X" in dir(data) and not is_keyed(data):
         remedy = f"Pass the matrix that it holds: {name}.X, as in adata.X."

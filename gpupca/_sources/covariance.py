@@ -4,33 +4,35 @@ from typing import Any
 
 import numpy as np
 
-from .._backends.cpu import CpuBackend
-from .._backends.interchange import to_host
-from .._core.arrays import EPS
+from .._arrays.interchange import to_host
+from .._arrays.types import EPS
+from .._core.backend import Backend
 from .._core.moments import Moments
 from . import checks
 from .arrays import real_array
 from .source import Source
 
 BLOCK_ROWS = 256
+#: The relative precision of a printed table.
+PRINTED_DIGITS = 1e-6
 
 
-def covariance_moments(source: Source, count: int, ddof: float, mean: Any) -> Moments:
+def covariance_moments(
+    source: Source, host: Backend, count: int, ddof: float, mean: Any
+) -> Moments:
     """Check that the source is a covariance matrix, and return the moments that it stands for."""
-    width, backend = source.columns, CpuBackend()
-    if not source.local:
-        raise checks.lazy("C")
-    if source.rows != width:
+    width = source.n_columns
+    if source.n_rows != width:
         raise ValueError(
-            f"C has shape ({source.rows}, {width}), and a covariance matrix is square. "
+            f"C has shape ({source.n_rows}, {width}), and a covariance matrix is square. "
             "To fit rows of data, use fit."
         )
     matrix = np.empty((width, width))
-    for span, read in source.reads(backend, BLOCK_ROWS, 0):
-        matrix[span] = backend.densify(to_host(read()))
+    for span, read in source.prepared(host, 0).blocks(host, BLOCK_ROWS, 0):
+        matrix[span] = host.densify(host.load(checks.unmasked_block(read(), span.start, 0)))
     checks.refuse_non_finite(matrix, 0, None, "C")
     # Rounding the entries, even to the digits of a printed table, is no reason to refuse them.
-    slack = max(width * EPS[source.dtype], 1e-6) * np.abs(matrix).max()
+    slack = max(width * EPS[source.precision], PRINTED_DIGITS) * np.abs(matrix).max()
     if np.abs(matrix - matrix.T).max() > slack:
         raise ValueError("C is not symmetric, so it is not a covariance matrix. Pass all of it.")
     matrix += matrix.T

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import interchange
-from .._core.arrays import Array, Host, is_sparse
+from .._arrays import interchange, tracing
+from .._arrays.types import Array, Host, is_instance
 from . import checks, containers
-from .source import is_instance
 
 #: Items that `np.asarray` converts faithfully.
 _SCALARS = (Number, np.generic, str, bytes, type(None))
@@ -54,9 +53,7 @@ def _gather(data: Any, name: str) -> Array:
         return np.asanyarray(data)
     if interchange.is_foreign(data):
         return data
-    if is_sparse(data):
-        raise TypeError(f"{name} is sparse, and must be dense here. Pass {name}.toarray().")
-    if containers.is_keyed(data):
+    if containers.sparse_matrix(data) is not None or containers.is_keyed(data):
         raise containers.not_a_matrix(data, name)
     if containers.store_sample(data) is not None:
         return containers.read_store(data, tuple(slice(0, length) for length in data.shape))
@@ -87,7 +84,7 @@ def _stack(items: Sequence[Any], name: str) -> Array:
         _gather(containers.unwrap(item), f"{name}[{index}]") for index, item in enumerate(items)
     ]
     if _share_a_library(parts):
-        if interchange.runs_portably(parts[0]) or any(map(interchange.needs_gradient, parts)):
+        if interchange.runs_portably(parts[0]) or any(map(tracing.needs_gradient, parts)):
             return interchange.concatenate([part[None, ...] for part in parts])
         # JAX would compile a program with an argument for each part.
         return interchange.like(np.stack([interchange.to_host(part) for part in parts]), parts[0])

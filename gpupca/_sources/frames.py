@@ -1,20 +1,27 @@
 """pandas, polars and Arrow tables, converted a block at a time."""
 
+from dataclasses import dataclass
 from decimal import Decimal
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from .._backends import interchange
-from .._backends.portable import Backend
-from .._core.arrays import Array, Host, Precision
+from .._arrays import interchange
+from .._arrays.types import Array, Host, Precision, is_instance, spans
 from . import checks
 from .dense import dense_array
 from .labels import as_labels
-from .source import Source, is_instance
+from .source import Source
 
+#: Bytes a second at which a table is converted.
+TABLE_RATE = 8e9
+#: Each block of a polars or Arrow table costs a call for each column. So it has this many rows,
+#: unless that makes more than this many values.
+TABLE_ROWS, TABLE_VALUES = 512, 1 << 24
+#: Values that are converted at once to cut a panel from a column of vectors.
+VECTOR_VALUES = 1 << 19
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 #: What pandas calls a mixture of types, which may yet all be numbers, as True and 0 are.
 _MIXTURES = {"mixed", "mixed-integer"}
@@ -30,124 +37,159 @@ def is_frame(data: Any) -> bool:
     )
 
 
-class FrameSource(Source):
-    """A table of numeric columns, or of one column that holds a vector in each row."""
+def open_frame(data: Any) -> Source:
+    """Return the source for a table of numeric columns, or of one column of vectors."""
+    if is_instance(data, "pyarrow", "RecordBatch"):
+        import pyarrow
 
-    read_rate = 8e9
+        data = pyarrow.table(data)
+    # Narwhals visits each pandas column in Python, which is slow on wide tables.
+    is_pandas = nw.dependencies.is_pandas_dataframe(data)
+    table = data if is_pandas else nw.from_native(data)
+    if isinstance(table, nw.LazyFrame):
+        raise TypeError(
+            "X is a lazy table. Pass X.collect(), X.to_dask_array() or an iterable of batches."
+        )
+    if table.shape[1] == 1 and table.shape[0] and _holds_vectors(table):
+        return VectorSource.open(table)
+    return PandasSource.open(table) if is_pandas else NarwhalsSource.open(table)
 
-    def __init__(self, data: Any) -> None:
-        if is_instance(data, "pyarrow", "RecordBatch"):
-            import pyarrow
 
-            data = pyarrow.table(data)
-        # Narwhals visits each pandas column in Python, which is slow on wide tables.
-        self._is_pandas = nw.dependencies.is_pandas_dataframe(data)
-        self._table: Any = data if self._is_pandas else nw.from_native(data)
-        if isinstance(self._table, nw.LazyFrame):
-            raise TypeError(
-                "X is a lazy table. Pass X.collect(), X.to_dask_array() or an iterable of batches."
-            )
-        self.rows, self.columns = self._table.shape
-        self._nested = self.columns == 1 and self._first_vector() is not None
-        if self._nested:
-            first = dense_array(self._vectors(slice(0, 1)))
-            self.columns, narrow = first.shape[1], first.dtype.name in ("float16", "float32")
-        else:
-            narrow = self._check_pandas() if self._is_pandas else self._check_schema()
-            self.frame, self.names = data, _names(self._table.columns)
-            if self.names is None:
-                self.labels = as_labels(self._table.columns)
-        self.dtype = "float32" if narrow else "float64"
-        if not (self._is_pandas or self._nested):  # Each block costs a call for each column.
-            self.alignment = (max(min(512, 2**24 // max(self.columns, 1)), 1), 1)
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PandasSource(Source):
+    """A pandas table of numeric columns."""
 
-    def read(self, backend: Backend, span: slice, axis: int) -> Array:
-        if self._nested:
-            if axis == 0:
-                return self._checked_vectors(span, axis)
-            cuts = backend.chunks(self.rows or 0, self.columns)
-            parts = [self._checked_vectors(cut, axis)[:, span].copy() for cut in cuts]
-            return np.concatenate(parts)
-        if self._is_pandas:
-            part = self._table.iloc[:, span] if axis else self._table.iloc[span]
-            if self._plain:
-                return part.to_numpy(self.dtype)
-            mixed = self._mixed[span] if axis else self._mixed
-            if not mixed.any():
-                return _from_nullable(part, self.dtype)
-            block = _from_mixed(part, mixed)
-            return checks.unmasked_block(block, self.first_row + span.start, axis)
-        part = self._table[:, span] if axis else self._table[span]
-        if not self._plain:
-            part = part.select(nw.all().cast(nw.Float64))
-        return part.to_numpy()
+    #: Whether all columns have NumPy's dtypes, and which hold a mixture of Python numbers.
+    plain: bool
+    mixed: Host
 
-    def _check_pandas(self) -> bool:
-        """Refuse columns that are not numbers, and tell whether all are float32 or narrower."""
+    @classmethod
+    def open(cls, table: Any) -> Self:
         from pandas.api.types import infer_dtype
 
-        dtypes = self._table.dtypes.to_numpy()
-        distinct = set(dtypes)
-        self._plain = all(isinstance(dtype, np.dtype) and dtype.kind != "O" for dtype in distinct)
-        self._mixed = np.zeros(len(dtypes), bool)
+        dtypes = table.dtypes.to_numpy()
+        distinct, mixed = set(dtypes), np.zeros(len(dtypes), bool)
         if any(dtype.kind not in "fiub" for dtype in distinct):
             for index in np.flatnonzero([dtype.kind not in "fiub" for dtype in dtypes]):
-                column = self._table.iloc[:, index]
+                column = table.iloc[:, index]
                 values = getattr(column.dtype, "categories", column)
                 content = infer_dtype(values)
-                if content in _MIXTURES and _all_numbers(values):
-                    self._mixed[index] = True
-                elif content not in _NUMBERS:
+                mixed[index] = content in _MIXTURES and _all_numbers(values)
+                if not mixed[index] and content not in _NUMBERS:
                     raise checks.not_numbers(f"Column {column.name!r} holds {content} values")
         names = {str(getattr(dtype, "subtype", dtype)).lower() for dtype in distinct}
-        return names <= {"float16", "float32", "halffloat[pyarrow]", "float[pyarrow]"}
+        narrow = names <= {"float16", "float32", "halffloat[pyarrow]", "float[pyarrow]"}
+        plain = all(isinstance(dtype, np.dtype) and dtype.kind != "O" for dtype in distinct)
+        return cls(**_describe(table, table, narrow), plain=plain, mixed=mixed)
 
-    def _check_schema(self) -> bool:
-        """Do as `_check_pandas`, for any other table."""
+    def read(self, span: slice, axis: int) -> Array:
+        part = self.frame.iloc[:, span] if axis else self.frame.iloc[span]
+        if self.plain:
+            return part.to_numpy(self.precision)
+        mixed = self.mixed[span] if axis else self.mixed
+        return _from_mixed(part, mixed) if mixed.any() else _from_nullable(part, self.precision)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class NarwhalsSource(Source):
+    """Any other table of numeric columns."""
+
+    table: Any
+    #: Whether all columns have the same floating-point dtype.
+    plain: bool
+
+    @classmethod
+    def open(cls, table: Any) -> Self:
         # Narwhals translates each column's dtype, so it is shown one column of each.
-        native = self._table.to_native()
-        dtypes = native.schema.types if self._table.implementation.is_pyarrow() else native.dtypes
-        examples = sorted({dtype: index for index, dtype in list(enumerate(dtypes))[::-1]}.values())
-        schema = self._table[:, examples].schema
+        native = table.to_native()
+        dtypes = native.schema.types if table.implementation.is_pyarrow() else native.dtypes
+        first_columns: dict[Any, int] = {}
+        for index, dtype in enumerate(dtypes):
+            first_columns.setdefault(dtype, index)
+        schema = table[:, list(first_columns.values())].schema
         for name, dtype in schema.items():
             if not (dtype.is_numeric() or dtype == nw.Boolean):
                 raise checks.not_numbers(f"Column {name!r} holds {dtype} values")
         kinds = {str(dtype) for dtype in schema.values()}
-        self._plain = kinds in ({"Float32"}, {"Float64"})
-        return kinds <= {"Float16", "Float32"}
-
-    def _first_vector(self) -> Any:
-        if self._is_pandas:
-            first = self._table.iloc[0, 0] if self.rows else None
-            return first if isinstance(first, np.ndarray | list | tuple) else None
-        return (
-            self._table[:1]
-            if self.rows and self._table.schema.dtypes()[0] in (nw.Array, nw.List)
-            else None
+        block_rows = max(min(TABLE_ROWS, TABLE_VALUES // max(table.shape[1], 1)), 1)
+        return cls(
+            **_describe(native, table, kinds <= {"Float16", "Float32"}),
+            table=table,
+            plain=kinds in ({"Float32"}, {"Float64"}),
+            alignment=(block_rows, 1),
         )
 
-    def _vectors(self, span: slice) -> Any:
-        column = self._table.iloc[span, 0] if self._is_pandas else self._table[span, 0]
-        native = column if self._is_pandas else column.to_native()
-        if is_instance(native, "pyarrow", "ChunkedArray") and not native.null_count:
-            lists = native.combine_chunks()
-            if hasattr(lists.type, "list_size"):  # One buffer, with no Python object for each row.
-                return lists.flatten().to_numpy(zero_copy_only=False).reshape(len(lists), -1)
-        rows = column.to_numpy()
-        if rows.ndim == 2:
-            return rows
-        width = np.shape(rows[0]) if span.start == 0 else (self.columns,)
-        for index, row in enumerate(rows):
-            if np.shape(row) != width:
-                raise ValueError(
-                    f"Row {span.start + index} holds a vector of shape {np.shape(row)}, and the "
-                    f"first holds {width}. Drop the rows that are missing or of another length."
-                )
-        return list(rows)
+    def read(self, span: slice, axis: int) -> Array:
+        part = self.table[:, span] if axis else self.table[span]
+        if not self.plain:
+            part = part.select(nw.all().cast(nw.Float64))
+        return part.to_numpy().astype(self.precision, copy=False)
 
-    def _checked_vectors(self, span: slice, axis: int) -> Array:
-        block = interchange.to_host(dense_array(self._vectors(span)))
-        return checks.unmasked_block(block, self.first_row + span.start, axis)
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class VectorSource(Source):
+    """A table whose one column holds a vector in each row."""
+
+    table: Any
+
+    @classmethod
+    def open(cls, table: Any) -> Self:
+        first = dense_array(_vectors(table, slice(0, 1), None))
+        narrow = first.dtype.name in ("float16", "float32")
+        return cls(
+            table=table,
+            n_rows=table.shape[0],
+            n_columns=first.shape[1],
+            precision="float32" if narrow else "float64",
+            read_rate=TABLE_RATE,
+        )
+
+    def read(self, span: slice, axis: int) -> Array:
+        if axis == 0:
+            return interchange.to_host(dense_array(_vectors(self.table, span, self.n_columns)))
+        cuts = spans(self.n_rows or 0, max(VECTOR_VALUES // self.n_columns, 1))
+        return interchange.concatenate([self.read(cut, 0)[:, span].copy() for cut in cuts])
+
+
+def _describe(frame: Any, table: Any, narrow: bool) -> dict[str, Any]:
+    names = _names(table.columns)
+    return {
+        "n_rows": table.shape[0],
+        "n_columns": table.shape[1],
+        "precision": "float32" if narrow else "float64",
+        "frame": frame,
+        "names": names,
+        "labels": as_labels(table.columns) if names is None else None,
+        "read_rate": TABLE_RATE,
+    }
+
+
+def _holds_vectors(table: Any) -> bool:
+    if isinstance(table, nw.DataFrame):
+        return table.schema.dtypes()[0] in (nw.Array, nw.List)
+    return isinstance(table.iloc[0, 0], np.ndarray | list | tuple)
+
+
+def _vectors(table: Any, span: slice, width: int | None) -> Any:
+    """Return some rows of a column of vectors, which must all have this width or the first's."""
+    in_narwhals = isinstance(table, nw.DataFrame)
+    column = table[span, 0] if in_narwhals else table.iloc[span, 0]
+    native = column.to_native() if in_narwhals else column
+    if is_instance(native, "pyarrow", "ChunkedArray") and not native.null_count:
+        lists = native.combine_chunks()
+        if hasattr(lists.type, "list_size"):  # One buffer, with no Python object for each row.
+            return lists.flatten().to_numpy(zero_copy_only=False).reshape(len(lists), -1)
+    rows = column.to_numpy()
+    if rows.ndim == 2:
+        return rows
+    shape = np.shape(rows[0]) if width is None else (width,)
+    for index, row in enumerate(rows):
+        if np.shape(row) != shape:
+            raise ValueError(
+                f"Row {span.start + index} holds a vector of shape {np.shape(row)}, and the "
+                f"first holds {shape}. Drop the rows that are missing or of another length."
+            )
+    return list(rows)
 
 
 def _all_numbers(values: Any) -> bool:
@@ -157,8 +199,8 @@ def _all_numbers(values: Any) -> bool:
     return np.timedelta64 not in kinds and all(issubclass(kind, numbers) for kind in kinds)
 
 
-def _from_nullable(table: Any, dtype: Precision) -> Array:
-    return table.astype("Float64").to_numpy(dtype, na_value=np.nan)
+def _from_nullable(table: Any, precision: Precision) -> Array:
+    return table.astype("Float64").to_numpy(precision, na_value=np.nan)
 
 
 def _from_mixed(table: Any, mixed: Host) -> Array:

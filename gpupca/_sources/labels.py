@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.arrays import Host
+from .._arrays.types import Host
 
 _NUMBERS = (int, float, np.integer, np.floating)
 

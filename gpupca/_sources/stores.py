@@ -3,24 +3,24 @@
 import math
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
-from .._backends import interchange, memory
-from .._backends.portable import Backend, Read
-from .._core.arrays import Array, Host
+from .._arrays import interchange, memory
+from .._arrays.types import BYTES, Array, Host, Read, is_instance
+from .._core.backend import Backend
 from . import checks, containers
 from .dense import dense_array
-from .source import STORAGE_RATE, Source, is_instance
+from .source import MOST_GROWTH, STORAGE_RATE, Source
 
-#: A block may grow this many times to hold whole chunks, which workers then decode side by side.
-MOST_GROWTH = 16
 #: A slab's share of the free memory. The slab before it and the decoder's buffers need room too.
 SLAB_SHARE = 0.25
 _THREADSAFE = (("h5py", "Dataset"), ("zarr", "Array"))
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
 class ChunkedSource(Source):
     """A matrix stored in chunks of shape `alignment`, which are decoded whole for any part.
 
@@ -28,20 +28,24 @@ class ChunkedSource(Source):
     """
 
     #: Whether worker threads may read. If not, the caller's thread reads for them.
-    threadsafe = True
-    #: The free bytes when first asked, so that every pass cuts the same blocks.
-    _free_at_start: int | None = None
+    threadsafe: bool = True
+    #: The free bytes when it was prepared, so that every pass cuts the same blocks.
+    free_at_start: float = 0
 
-    def reads(self, backend: Backend, size: int, axis: int) -> Iterable[Read]:
+    def prepared(self, backend: Backend, axis: int) -> Self:
+        chunked = self.alignment[axis] > 1
+        return replace(self, free_at_start=memory.host_memory()) if chunked else self
+
+    def blocks(self, backend: Backend, size: int, axis: int) -> Iterable[Read]:
         if self._blocks_can_hold_chunks(backend, size, axis):
-            reads = super().reads(backend, size, axis)
+            reads = super().blocks(backend, size, axis)
         else:
-            reads = self._reads_from_slabs(backend, size, axis)
+            reads = self._reads_from_slabs(size, axis)
         return reads if self.threadsafe else ((span, _read_now(read)) for span, read in reads)
 
     def _bytes(self, length: int, axis: int) -> int:
         """Return the size of this many rows (axis 0) or columns (axis 1)."""
-        return length * (self.length(1 - axis) or 1) * (4 if self.dtype == "float32" else 8)
+        return length * (self.length(1 - axis) or 1) * BYTES[self.precision]
 
     def _blocks_can_hold_chunks(self, backend: Backend, size: int, axis: int) -> bool:
         chunk, length = self.alignment[axis], self.length(axis) or 0
@@ -49,18 +53,16 @@ class ChunkedSource(Source):
             return chunk <= MOST_GROWTH * size
         if chunk > MOST_GROWTH * size:
             return False
-        if self._free_at_start is None:
-            self._free_at_start = memory.host_memory()
-        in_flight = min((backend.workers + 1) * chunk, length)
-        return self._bytes(in_flight, axis) <= SLAB_SHARE * self._free_at_start
+        in_flight = min((backend.workers() + 1) * chunk, length)
+        return self._bytes(in_flight, axis) <= SLAB_SHARE * self.free_at_start
 
-    def _reads_from_slabs(self, backend: Backend, size: int, axis: int) -> Iterator[Read]:
+    def _reads_from_slabs(self, size: int, axis: int) -> Iterator[Read]:
         # A slab is a whole number of blocks, so free memory moves no block's edges.
         room = SLAB_SHARE * memory.host_memory()
         slab_size = size * max(math.floor(room / self._bytes(size, axis)), 1)
         for chunk in _cut(slice(0, self.length(axis)), self.alignment[axis]):
             for extent in _cut(chunk, slab_size):
-                slab = _Slab(partial(self.read, backend, extent, axis), extent.start, axis)
+                slab = _Slab(partial(self.read, extent, axis), extent.start, axis)
                 for span in _cut(extent, size):
                     yield span, partial(slab.block, span)
 
@@ -90,24 +92,33 @@ class _Slab:
         return self._values[:, within] if self._axis else self._values[within, :]
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
 class StoreSource(ChunkedSource):
     """A matrix whose slices are NumPy arrays, and may come back masked."""
 
-    read_rate = STORAGE_RATE
+    store: Any
 
-    def __init__(self, store: Any, sample: Host) -> None:
+    @classmethod
+    def open(cls, store: Any, sample: Host) -> Self:
         checks.check_matrix_shape(tuple(store.shape))
-        self.array = store
-        self.rows, self.columns = map(int, store.shape)
-        self.dtype = interchange.precision_of(dense_array(sample))
-        self.alignment = _chunk_shape(store)
-        # netCDF's C library, for one, crashes when two threads are in it.
-        self.threadsafe = any(is_instance(store, *kind) for kind in _THREADSAFE)
+        return cls(
+            store=store,
+            n_rows=int(store.shape[0]),
+            n_columns=int(store.shape[1]),
+            precision=interchange.precision_of(dense_array(sample)),
+            read_rate=STORAGE_RATE,
+            alignment=_chunk_shape(store),
+            # netCDF's C library, for one, crashes when two threads are in it.
+            threadsafe=any(is_instance(store, *kind) for kind in _THREADSAFE),
+        )
 
-    def read(self, backend: Backend, span: slice, axis: int) -> Array:
+    def read(self, span: slice, axis: int) -> Array:
         across = slice(0, self.length(1 - axis))
-        block = containers.read_store(self.array, (across, span) if axis else (span, across))
-        return checks.unmasked_block(block, self.first_row + span.start, axis)
+        return containers.read_store(self.store, (across, span) if axis else (span, across))
+
+    def screened(self, check: Callable[[Any], None]) -> Self:
+        check(self.store)
+        return self
 
 
 def _chunk_shape(store: Any) -> tuple[int, ...]:

@@ -1,20 +1,22 @@
 """Blocks of rows: a list that can be reread, or any other iterable, which is read once."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
-from typing import Any
+from typing import Any, Self, TypeAlias
 
 import numpy as np
-import scipy.sparse
 
-from .._backends import interchange
-from .._backends.portable import Backend, Read
-from .._core.arrays import Array, Host, is_sparse
+from .._arrays import interchange
+from .._arrays.types import Array, Host, Read
+from .._core.backend import Backend
 from . import checks, containers
 from .source import Source
 from .stores import ChunkedSource
+
+#: Returns the source for a single matrix.
+Opener: TypeAlias = Callable[[Any], Source]
 
 
 def _is_block(item: Any) -> bool:
@@ -37,145 +39,165 @@ def holds_blocks(data: Any) -> bool:
     return _is_block(_unpack(data[0]))
 
 
-def _join(reads: Sequence[Callable[[], Array]]) -> Array:
-    """Read several blocks as one."""
-    if len(reads) == 1:
-        return reads[0]()
-    blocks = [read() for read in reads]
-    if any(is_sparse(block) for block in blocks):
-        parts = [
-            scipy.sparse.csr_array(interchange.to_host(block).astype(float)) for block in blocks
-        ]
-        return scipy.sparse.vstack(parts, format="csr")
-    if len({(type(block), block.dtype, interchange.gpu_index(block)) for block in blocks}) > 1:
-        blocks = [interchange.to_host(block) for block in blocks]
-    return interchange.concatenate(blocks)
+@dataclass(frozen=True, kw_only=True, eq=False)
+class BlockList(ChunkedSource):
+    """A list of matrices, such as memory-mapped shards."""
+
+    parts: tuple[Source, ...]
+
+    @classmethod
+    def open(cls, items: Sequence[Any], open_matrix: Opener) -> Self:
+        opener = _BlockOpener(open_matrix)
+        parts = tuple(opener.open(index, item) for index, item in enumerate(items))
+        head, n_rows = parts[0], sum(part.n_rows or 0 for part in parts)
+        wide = any(part.precision == "float64" and part.n_rows for part in parts)
+        density = None
+        if any(part.density is not None for part in parts):
+            density = sum(part.n_stored() for part in parts) / max(n_rows * head.n_columns, 1)
+        # A panel of columns is read from every part, so the longest chunks decide its slabs.
+        stores = [part for part in parts if isinstance(part, ChunkedSource)]
+        own: dict[str, Any] = {
+            "density": density,
+            "precision": "float64" if wide else head.precision,
+        }
+        return cls(
+            **_like(head) | own,
+            parts=parts,
+            n_rows=n_rows,
+            mapped_bytes=sum(part.mapped_bytes for part in parts),
+            read_rate=min(part.read_rate for part in parts),
+            alignment=(1, max((store.alignment[1] for store in stores), default=1)),
+            threadsafe=all(store.threadsafe for store in stores),
+        )
+
+    def prepared(self, backend: Backend, axis: int) -> Self:
+        parts = tuple(part.prepared(backend, axis) for part in self.parts)
+        return replace(super().prepared(backend, axis), parts=parts)
+
+    def blocks(self, backend: Backend, size: int, axis: int) -> Iterable[Read]:
+        if axis:
+            return super().blocks(backend, size, axis)
+        return _regroup(
+            chain.from_iterable(part.blocks(backend, size, 0) for part in self.parts), size
+        )
+
+    def read(self, span: slice, axis: int) -> Array:
+        return interchange.stack_rows([part.read(span, axis) for part in self.parts if part.n_rows])
 
 
-class _Blocks(Source):
-    """Cuts long blocks and joins short ones, so that their sizes do not affect the speed."""
+@dataclass(frozen=True, kw_only=True, eq=False)
+class BlockStream(Source):
+    """A generator, a `DataLoader`, or a reader of a file's chunks. Reading uses it up."""
 
-    def __init__(self, first: Any, open_matrix: Callable[[Any], Source]) -> None:
+    #: The numbered items that have not been read.
+    items: Iterator[tuple[int, Any]]
+    opener: "_BlockOpener"
+
+    rereadable = False
+
+    @classmethod
+    def open(cls, items: Iterable[Any], open_matrix: Opener) -> Self:
+        # A data set that is only indexed may never signal its end.
+        indexed = isinstance(items, Sized) and not hasattr(items, "__iter__")
+        numbered = enumerate(islice(items, len(items) if indexed else None))  # type: ignore[arg-type]
+        first = next(numbered, None)
+        if first is None:
+            raise ValueError(
+                "X yielded no blocks. If it is a generator that was read, make a new one."
+            )
+        opener = _BlockOpener(open_matrix)
+        head = opener.open(*first)
+        return cls(**_like(head), n_rows=None, items=chain([first], numbered), opener=opener)
+
+    def next_items(self, backend: Backend) -> Iterator[tuple[int, Any]]:
+        """Yield the items as the producer makes them, in memory of its own."""
+        while True:
+            with backend.callers_memory():
+                numbered = next(self.items, None)
+            if numbered is None:
+                return
+            yield numbered
+
+    def resumed_after(self, taken: Iterable[tuple[int, Any]]) -> Self:
+        """Return the stream with items that were taken from it, or copies of them, put back."""
+        return replace(self, items=chain(taken, self.items))
+
+    def screened(self, check: Callable[[Any], None]) -> Self:
+        def admit(numbered: tuple[int, Any]) -> tuple[int, Any]:
+            check(numbered[1])
+            return numbered
+
+        return replace(self, items=map(admit, self.items))
+
+    def blocks(self, backend: Backend, size: int, axis: int) -> Iterable[Read]:
+        return _regroup(self._copied_blocks(backend, size), size)
+
+    def _copied_blocks(self, backend: Backend, size: int) -> Iterator[Read]:
+        for numbered in self.next_items(backend):
+            part = self.opener.open(*numbered).prepared(backend, 0)
+            for span, read in part.blocks(backend, size, 0):
+                # A producer may refill its buffer while a worker is still reading the last block.
+                block = interchange.copy(read())
+                backend.wait_for_borrowed()
+                yield span, lambda block=block: block  # type: ignore[misc]
+
+
+class _BlockOpener:
+    """Opens the blocks of one X, and refuses any whose columns differ from the earlier ones."""
+
+    def __init__(self, open_matrix: Opener) -> None:
         self._open_matrix = open_matrix
-        #: The labels or names of the first block that has any.
-        self._known_labels: Host | None = None
-        head = self._open(first, 0)
-        self.columns, self.dtype, self.density = head.columns, head.dtype, head.density
-        self.example, self.frame, self.names = head.example, head.frame, head.names
-        self.labels = head.labels
+        self._n_columns: int | None = None
+        #: The first block's names, and the labels or names of the first block that has any.
+        self._names: Host | None = None
+        self._labels: Host | None = None
 
-    def _open(self, item: Any, index: int) -> Source:
-        self.admit(item)
-        block = _unpack(item)
+    def open(self, index: int, item: Any) -> Source:
+        block, where = _unpack(item), f"Block {index} of X"
         if containers.is_keyed(block):
             raise containers.keyed_block(block, index)
         try:
             part = self._open_matrix(block)
         except (TypeError, ValueError) as error:
-            raise type(error)(f"Block {index} of X: {error}") from None
-        if index and part.columns != self.columns:
+            raise type(error)(f"{where}: {error}") from None
+        if self._n_columns is None:
+            self._n_columns, self._names = part.n_columns, part.names
+        if part.n_columns != self._n_columns:
             raise ValueError(
-                f"Block {index} of X has {part.columns} features, and the first has {self.columns}."
+                f"{where} has {part.n_columns} features, and the first has {self._n_columns}."
             )
-        if index and not (part.names is None or self.names is None):
-            differs = np.flatnonzero(part.names != self.names)
-            if differs.size:
-                raise ValueError(
-                    f"Block {index} of X has the column {part.names[differs[0]]!r} where the first "
-                    f"has {self.names[differs[0]]!r}. Give all the same columns in the same order."
-                )
         labels = part.names if part.labels is None else part.labels
-        if self._known_labels is None:
-            self._known_labels = labels
-        elif part.names is None or self.names is None:
-            checks.check_labels(self._known_labels, labels, f"Block {index} of X")
-        if part.dtype == "float64" and part.rows:
-            self.dtype = "float64"
+        if part.names is not None and self._names is not None:
+            for column in np.flatnonzero(part.names != self._names)[:1]:
+                raise ValueError(
+                    f"{where} has the column {part.names[column]!r} where the first has "
+                    f"{self._names[column]!r}. Give all the same columns in the same order."
+                )
+        else:
+            checks.check_labels(self._labels, labels, where)
+        self._labels = labels if self._labels is None else self._labels
         return part
 
-    def _regroup(self, backend: Backend, parts: Iterable[Source], size: int) -> Iterator[Read]:
-        start = stop = 0
-        waiting: list[Callable[[], Array]] = []
-        for part in parts:
-            part.first_row = self.first_row + stop
-            for span, read in part.reads(backend, size, 0):
-                waiting.append(self._hold(backend, read))
-                stop += span.stop - span.start
-                if 2 * (stop - start) >= size:
-                    yield slice(start, stop), partial(_join, waiting)
-                    start, waiting = stop, []
-        if waiting:
-            yield slice(start, stop), partial(_join, waiting)
-        self.rows = stop
 
-    def _hold(self, backend: Backend, read: Callable[[], Array]) -> Callable[[], Array]:
-        return read
+def _like(head: Source) -> dict[str, Any]:
+    """Return what a source of blocks takes from its first one."""
+    names = ("n_columns", "precision", "density", "example", "frame", "names", "labels")
+    return {name: getattr(head, name) for name in names}
 
 
-class BlockList(_Blocks, ChunkedSource):
-    """A list of matrices, such as memory-mapped shards."""
-
-    def __init__(self, items: Sequence[Any], open_matrix: Callable[[Any], Source]) -> None:
-        super().__init__(items[0], open_matrix)
-        self._parts = [self._open(item, index) for index, item in enumerate(items)]
-        self.rows = sum(part.rows or 0 for part in self._parts)
-        self.mapped = sum(part.mapped for part in self._parts)
-        self.read_rate = min(part.read_rate for part in self._parts)
-        # A panel of columns is read from every part, so the longest chunks decide its slabs.
-        stores = [part for part in self._parts if isinstance(part, ChunkedSource)]
-        self.alignment = (1, max((store.alignment[1] for store in stores), default=1))
-        self.threadsafe = all(store.threadsafe for store in stores)
-        if any(part.density is not None for part in self._parts):
-            stored = sum(part.stored() for part in self._parts)
-            self.density = stored / max(self.rows * self.columns, 1)
-
-    def reads(self, backend: Backend, size: int, axis: int) -> Iterable[Read]:
-        return (
-            super().reads(backend, size, 1) if axis else self._regroup(backend, self._parts, size)
-        )
-
-    def read(self, backend: Backend, span: slice, axis: int) -> Array:
-        return _join([partial(part.read, backend, span, axis) for part in self._parts if part.rows])
+def _regroup(reads: Iterable[Read], size: int) -> Iterator[Read]:
+    """Join short blocks of rows, so that their sizes do not affect the speed."""
+    start = stop = 0
+    waiting: list[Callable[[], Array]] = []
+    for span, read in reads:
+        waiting.append(read)
+        stop += span.stop - span.start
+        if 2 * (stop - start) >= size:
+            yield slice(start, stop), partial(_read_as_one, waiting)
+            start, waiting = stop, []
+    if waiting:
+        yield slice(start, stop), partial(_read_as_one, waiting)
 
 
-class BlockStream(_Blocks):
-    """A generator, a `DataLoader`, or a reader of a file's chunks."""
-
-    rereadable = False
-
-    def __init__(self, items: Iterable[Any], open_matrix: Callable[[Any], Source]) -> None:
-        # A data set that is only indexed may never signal its end.
-        indexed = isinstance(items, Sized) and not hasattr(items, "__iter__")
-        iterator = islice(items, len(items) if indexed else None)  # type: ignore[arg-type]
-        first = next(iterator, None)
-        if first is None:
-            raise ValueError(
-                "X yielded no blocks. If it is a generator that was read, make a new one."
-            )
-        super().__init__(first, open_matrix)
-        self.rows, self._items = None, enumerate(chain([first], iterator))
-        self._returned: deque[Source] = deque()
-
-    def parts(self, backend: Backend) -> Iterator[Source]:
-        """Yield each block that has not been taken yet."""
-        while self._returned:
-            yield self._returned.popleft()
-        while True:
-            with backend.lasting():  # What the producer allocates is its own.
-                index, item = next(self._items, (None, None))
-            if index is None:
-                return
-            yield self._open(item, index)
-
-    def put_back(self, blocks: list[Array], last: Source) -> None:
-        """Return what was taken: copies of the earlier blocks, and the last one itself."""
-        self._returned.extend([*map(self._open_matrix, blocks), last])
-
-    def reads(self, backend: Backend, size: int, axis: int) -> Iterable[Read]:
-        return self._regroup(backend, self.parts(backend), size)
-
-    def _hold(self, backend: Backend, read: Callable[[], Array]) -> Callable[[], Array]:
-        # A producer may refill its buffer while a worker is still reading the last block.
-        block = interchange.copy(read())
-        backend.settle()
-        return lambda: block
+def _read_as_one(reads: Sequence[Callable[[], Array]]) -> Array:
+    return interchange.stack_rows([read() for read in reads])

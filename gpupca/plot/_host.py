@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .._backends.interchange import to_host
-from .._core.arrays import Host
+from .._arrays.interchange import to_host
+from .._arrays.types import Host
 
 __all__ = ["Host", "to_numpy"]
 

@@ -6,13 +6,15 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose
 from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
 
 import gpupca
 from gpupca._backends import cuda
 from gpupca._backends.cpu import CpuBackend
 from gpupca._backends.cuda.hardware import Card
-from gpupca._backends.portable import cpu_rates
+from gpupca._core.tuning import cpu_rates
 
+from ..conftest import tune
 from ..optional import need
 from ..reference import B, assert_accurate, normal
 
@@ -24,6 +26,23 @@ def test_cuda_falls_back_with_one_warning(no_gpu, device):
         model.inverse_transform(model.fit_transform(B))
     assert (len(caught), model.device_) == (1, "cpu")
     assert_accurate(model, B)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: gpupca.PCA(device="cuda").fit(B),
+        lambda: gpupca.PCA(device="cuda").set_output(transform="default").fit_transform(B),
+        lambda: gpupca.PCA(device="cuda").fit_covariance(np.eye(2), n_samples=9),
+        lambda: gpupca.IncrementalPCA(device="cuda").partial_fit(B),
+        lambda: gpupca.batched_pca(B, 1, device="cuda"),
+        lambda: make_pipeline(gpupca.PCA(device="cuda"), "passthrough").fit(B),
+    ],
+)
+def test_the_warning_points_at_the_users_line(no_gpu, call):
+    with pytest.warns(gpupca.DeviceFallbackWarning) as caught:
+        call()
+    assert [(w.filename, w.lineno) for w in caught] == [(__file__, call.__code__.co_firstlineno)]
 
 
 def test_a_stream_warns_once(no_gpu):
@@ -100,7 +119,7 @@ def test_cupys_own_device_object_is_accepted(cupy, tmp_path):
 
 
 def test_auto_decides_with_the_cards_own_speeds(machine, monkeypatch):
-    monkeypatch.setattr(CpuBackend, "rates", lambda self: cpu_rates(16))
+    tune(monkeypatch, CpuBackend, rates=cpu_rates(16))
     X, chosen = normal(16_000, 1000), []
     assert cuda.obstacle() is None
     for multiprocessors, penalty in [(132, 2), (40, 32)]:

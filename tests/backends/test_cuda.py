@@ -9,8 +9,8 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpupca
+from gpupca._arrays.interchange import to_host
 from gpupca._backends import cuda
-from gpupca._backends.interchange import to_host
 
 from .. import standin
 from ..memory import peak_bytes

@@ -14,6 +14,7 @@ import gpupca
 from gpupca._backends import cuda
 
 from .. import foreign
+from ..conftest import cuda_backend, tune
 from ..foreign import Tensor
 from ..optional import need
 from ..reference import assert_accurate, decaying, normal
@@ -164,7 +165,7 @@ def test_a_full_card_is_blamed_on_other_frameworks_too(pool, machine):
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_panels_from_another_card_arrive_whole(cupy, two_cards, monkeypatch, dtype):
-    monkeypatch.setattr(type(cuda.open_backend(0)), "block_size", lambda *_: 1 << 17)
+    tune(monkeypatch, cuda_backend(), block_bytes=1 << 17)
     wide = decaying(30, 6000).astype(need("ml_dtypes").bfloat16 if dtype == "bfloat16" else dtype)
     with cupy.cuda.Device(1):
         given = cupy.asarray(wide)
@@ -219,15 +220,11 @@ def test_a_fit_waits_only_a_few_times(cupy, machine, penalty):
     assert counted(machine, gpupca.PCA(16).fit, given).waits <= 4
 
 
-def test_an_iteration_on_the_card_waits_once_for_each_product(cupy, machine, monkeypatch):
-    from gpupca._solvers.passes import Standardized
-
-    products, product = [], Standardized.product
-    monkeypatch.setattr(Standardized, "product", lambda *x: products.append(1) or product(*x))
-    given = cupy.asarray(decaying(600, 500, "float32"))
-    waits = counted(machine, gpupca.PCA(5, svd_solver="krylov").fit, given).waits
-    # Each convergence test waits too.
-    assert waits <= 2 * (len(products) / 2) + 5
+def test_an_iteration_on_the_card_waits_once_for_each_product(cupy, machine):
+    model = gpupca.PCA(5, svd_solver="krylov")
+    waits = counted(machine, model.fit, cupy.asarray(decaying(600, 500, "float32"))).waits
+    n_products = model.steps_[0]["passes"] - 1
+    assert waits <= 2 * n_products + 5  # Each convergence test waits too.
 
 
 @pytest.mark.parametrize("on_card", [False, True])
@@ -259,7 +256,7 @@ def test_a_scatter_on_the_card_is_copied_saved_merged_and_continued(cupy, tmp_pa
 
 
 def test_blocks_share_one_accumulator(cupy, small_blocks, monkeypatch):
-    kind, totals = type(cuda.open_backend(None)), []
+    kind, totals = cuda_backend(), []
     add_outer = kind.add_outer
 
     def watched(self, total, root, sign, term=None):
@@ -267,6 +264,6 @@ def test_blocks_share_one_accumulator(cupy, small_blocks, monkeypatch):
         add_outer(self, total, root, sign, term)
 
     monkeypatch.setattr(kind, "add_outer", watched)
-    monkeypatch.setattr(kind, "block_size", lambda *_: X.nbytes / 5)
+    tune(monkeypatch, kind, block_bytes=X.nbytes // 5)
     assert_accurate(gpupca.PCA(3).fit(cupy.asarray(X)), X)
     assert (len(totals), len(set(totals))) == (4, 1)

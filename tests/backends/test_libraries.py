@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gpupca
+from gpupca._arrays.interchange import to_host
 from gpupca._backends import cuda
-from gpupca._backends.interchange import to_host
 
 from ..optional import need
 from ..reference import B, assert_accurate, decaying
@@ -74,7 +74,7 @@ def test_projections_are_differentiable(torch_device):
 
 
 def test_the_portable_back_end_runs_on_torch(monkeypatch, solver):
-    monkeypatch.setattr("gpupca._backends.interchange.is_viewable", lambda array: False)
+    monkeypatch.setattr("gpupca._arrays.interchange.is_viewable", lambda array: False)
     data, weights = decaying(200, 120, "float32"), np.arange(200) % 3
     model = gpupca.PCA(3, svd_solver=solver)
     assert_accurate(model.fit(need("torch").tensor(data), sample_weight=weights), data, weights)

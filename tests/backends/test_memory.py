@@ -3,7 +3,7 @@
 import psutil
 import pytest
 
-from gpupca._backends import cgroups, memory
+from gpupca._arrays import cgroups, memory
 
 V1 = "40 36 0:36 {} /sys/fs/cgroup/memory rw,relatime shared:9 - cgroup cgroup rw,memory\n"
 V2 = "46 36 0:42 {} /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n"

@@ -145,7 +145,7 @@ def test_an_impossible_job_is_refused_before_any_reading():
 OUTLIVING = """
 import atexit, threading, numpy as np, gpupca
 from threadpoolctl import threadpool_limits
-from gpupca._sources import progress
+from gpupca._runners import progress
 progress.DELAY = 0
 threadpool_limits(2)
 X = np.random.default_rng(0).normal(size=(20_000, 120))
@@ -194,12 +194,13 @@ import resource, numpy as np, psutil, gpupca
 rng = np.random.default_rng(0)
 gpupca.PCA(2, device="cpu").fit(iter([rng.standard_normal((3000, 300))]))  # BLAS takes its buffers.
 resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 220 * 10**6, -1))
-blocks = (rng.standard_normal((500, 1500)) / np.arange(1, 1501) for _ in range(30))
-print(gpupca.PCA(2, device="cpu").fit(blocks).n_samples_)
+blocks = (rng.standard_normal((500, 1500)) / np.arange(1, 1501) ** 0.5 for _ in range(30))
+model = gpupca.PCA(2, device="cpu").fit(blocks)
+print(model.n_samples_, *model.explained_variance_.round(1), *model.components_.argmax(axis=1))
 """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs an address-space limit")
 def test_blocks_shrink_to_the_memory_that_is_left():
     run = subprocess.run([sys.executable, "-c", TIGHT], capture_output=True, text=True)
-    assert run.stdout.strip() == "15000", run.stderr
+    assert run.stdout.strip() == "15000 1.0 0.5 0 1", run.stderr

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 from gpupca._backends.cpu import CpuBackend
 from gpupca._core.accuracy import PROMISE
-from gpupca._core.krylov import Schedule, leading_pairs
+from gpupca._core.lanczos import Schedule, leading_pairs
 
 SPECTRA = {
     "decaying": 1 / np.arange(1, 1501),

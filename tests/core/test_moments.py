@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from gpupca._backends.cpu import CpuBackend
-from gpupca._backends.summary import block_moments
+from gpupca._core.blocks import block_moments
 
 from ..reference import B, reference
 
@@ -16,7 +16,7 @@ from ..reference import B, reference
 def test_merging_in_any_order_keeps_the_digits_under_a_large_mean(full):
     X = B + 1e12
     parts = [
-        block_moments(CpuBackend(), x, None, dtype="float64", full=full)
+        block_moments(CpuBackend(), x, None, "float64", with_scatter=full)
         for x in np.split(X, [1, 9, 80])
     ]
     Z = reference(X).Z
@@ -30,5 +30,6 @@ def test_merging_in_any_order_keeps_the_digits_under_a_large_mean(full):
 def test_rows_that_fool_the_sampled_shift_cost_no_accuracy():
     X = np.random.default_rng(0).normal(size=(256 * 401, 2)).astype("f4")
     X[::401] += 3000
-    moments = block_moments(CpuBackend(), X, None, dtype="float32", full=True)
+    moments = block_moments(CpuBackend(), X, None, "float32", with_scatter=True)
     assert (moments.energy < 1.01 * moments.squares).all()
+    assert_allclose(moments.scatter, np.cov(X.T) * (len(X) - 1), rtol=1e-5)

@@ -7,6 +7,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import joblib
 import numpy as np
 import pytest
 import sklearn.decomposition
@@ -16,7 +17,7 @@ from sklearn.exceptions import NotFittedError
 import gpupca
 
 from ..optional import need
-from ..reference import B, assert_accurate
+from ..reference import B, assert_accurate, planted
 
 DATA = Path(__file__).parents[1] / "data"
 ROWS = np.array([[1.0, 2, 0], [3, 5, 1], [4, 9, 0], [8, 16, 1], [2, 2, 7]])
@@ -56,6 +57,14 @@ def test_a_gpu_model_opens_on_the_chosen_device(tmp_path, cupy):
     loaded = gpupca.load(tmp_path / "model.npz", device="cpu")
     assert (loaded.device, loaded.device_) == ("cpu", "cuda:0")
     assert_allclose(loaded.transform(B), model.transform(B), atol=1e-12)
+
+
+def test_the_steps_of_an_escalation_are_saved(tmp_path, small_blocks):
+    model = gpupca.PCA().fit(planted(200, 3, [1, 1e-2, 1e-4]).astype("f4"))
+    model.save(tmp_path / "model")
+    assert [step["outcome"] for step in model.steps_] == ["imprecise", "done"]
+    assert gpupca.load(tmp_path / "model").steps_ == model.steps_
+    assert gpupca.load(DATA / "format1_pca.npz").steps_ == []
 
 
 def test_format_1_models_open():
@@ -160,6 +169,7 @@ def test_a_pickle_names_only_the_public_class(model):
     assert [word for word in words if word.startswith("gpupca")] == ["gpupca", "gpupca.format"]
     twin = pickle.loads(pickle.dumps(model))
     assert vars(twin).keys() == vars(model).keys()
+    assert joblib.hash(twin) == joblib.hash(model)
 
 
 def test_a_newer_pickle_says_so():

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpupca import PCA, batched_pca
-from gpupca._backends.interchange import to_host
+from gpupca._arrays.interchange import to_host
 
 from ..optional import need
 from ..reference import assert_spectrum, normal, reference

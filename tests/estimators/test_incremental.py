@@ -107,7 +107,8 @@ def test_the_width_of_the_scores_is_steady_from_the_second_row():
     model = stream([B[:1]], 3, whiten=True)
     with pytest.raises(NotFittedError, match="1 sample"):
         model.transform(B)
-    assert_array_equal(model.partial_fit(B[1:2]).transform(B)[:, 1:], np.zeros((200, 2)))
+    scores = model.partial_fit(B[1:2]).transform(B[:2])
+    assert_allclose(np.abs(scores), [[0.5**0.5, 0, 0]] * 2)
 
 
 def test_an_edit_lasts_until_the_next_batch():
@@ -120,7 +121,9 @@ def test_an_edit_lasts_until_the_next_batch():
 
 def test_a_null_axis_whitens_to_zero():
     X = np.c_[B, B.sum(axis=1)]
-    assert_array_equal(stream(np.split(X, 4), whiten=True).transform(X)[:, 3], 0)
+    scores = stream(np.split(X, 4), whiten=True).transform(X)
+    assert_array_equal(scores[:, 3], 0)
+    assert_allclose(scores[:, :3].var(axis=0, ddof=1), 1)
 
 
 def test_an_empty_batch_changes_nothing():
@@ -204,7 +207,7 @@ def test_a_child_forked_during_a_solve_runs(monkeypatch):
     threading.Thread(target=model.fit_transform, args=[B], name="solver").start()
     solving.wait()
     child = multiprocessing.get_context("fork").Process(
-        target=lambda: model.partial_fit(B).transform(B), daemon=True
+        target=lambda: assert_accurate(model.partial_fit(B), np.r_[B, B]), daemon=True
     )
     child.start()
     forked.set()

@@ -149,7 +149,7 @@ def test_mle_finds_the_rank_in_any_units(backend, solver, dtype):
     tied = planted(400, 10, [200, 150, 100] + [2] * 7)
     for X in ((signal + 0.1 * normal(400, 10, seed=3)) * 1e-9, signal, signal + 50):
         assert backend.fit(X.astype(dtype), "mle", svd_solver=solver).n_components_ == 3
-    assert 3 <= backend.fit(tied.astype(dtype), "mle", svd_solver=solver).n_components_ < 10
+    assert backend.fit(tied.astype(dtype), "mle", svd_solver=solver).n_components_ == 3
 
 
 @pytest.mark.parametrize("outlier", [1e12, np.nan])

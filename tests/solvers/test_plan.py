@@ -1,36 +1,39 @@
 """The planner needs no data and no device."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
 import gpupca
 from gpupca._backends.cuda.hardware import FASTEST
-from gpupca._backends.portable import cpu_rates
-from gpupca._solvers.passes import Attempt
-from gpupca._solvers.plan import Job, plan
+from gpupca._core.tuning import cpu_rates
+from gpupca._plan.options import Options
+from gpupca._plan.plan import Machine, plan
+from gpupca._sources.source import Description
 
 from ..reference import assert_accurate, decaying, normal, reference
 
 CPU, GB = cpu_rates(2), 1e9
 
 
+def job_of(rows, columns, n_components, precision, **facts):
+    return Description(rows, columns, precision, **facts), Options(n_components=n_components)
+
+
 def names(job, rates=CPU, memory=20 * GB):
-    return [(step.solver, step.dtype) for step in plan(job, rates, memory)]
+    return [(step.solver, step.precision) for step in plan(*job, Machine(rates, memory))]
 
 
 @pytest.mark.parametrize(
     ("job", "first"),
     [
-        (Job(10**6, 128, 16, "float32"), "covariance_eigh"),
-        (Job(30_000, 1536, None, "float32", fraction=True), "covariance_eigh"),
-        (Job(1000, 50_000, 20, "float64"), "gram_eigh"),
-        (Job(103, 207_400, None, "float32"), "gram_eigh"),
-        (Job(10_000, 10_000, 20, "float32"), "krylov"),
-        (Job(20_000, 20_000, 50, "float32", density=0.005), "krylov"),
-        (Job(10_000, 10_000, 20, "float32", rereadable=False), "covariance_eigh"),
+        (job_of(10**6, 128, 16, "float32"), "covariance_eigh"),
+        (job_of(30_000, 1536, 0.95, "float32"), "covariance_eigh"),
+        (job_of(1000, 50_000, 20, "float64"), "gram_eigh"),
+        (job_of(103, 207_400, None, "float32"), "gram_eigh"),
+        (job_of(10_000, 10_000, 20, "float32"), "krylov"),
+        (job_of(20_000, 20_000, 50, "float32", density=0.005), "krylov"),
+        (job_of(10_000, 10_000, 20, "float32", rereadable=False), "covariance_eigh"),
     ],
 )
 def test_each_shape_gets_its_solver(job, first):
@@ -38,7 +41,7 @@ def test_each_shape_gets_its_solver(job, first):
 
 
 def test_each_step_is_more_careful_than_the_last():
-    assert names(Job(10_000, 10_000, 20, "float32")) == [
+    assert names(job_of(10_000, 10_000, 20, "float32")) == [
         ("krylov", "float32"),
         ("krylov", "float64"),
         ("covariance_eigh", "float32"),
@@ -47,45 +50,39 @@ def test_each_step_is_more_careful_than_the_last():
 
 
 def test_data_on_a_disk_is_read_once():
-    job = Job(200_000, 2048, 5, "float32")
-    assert names(job)[0][0] == "krylov"
-    assert names(replace(job, read_seconds=3.0))[0] == ("covariance_eigh", "float32")
+    job = (200_000, 2048, 5, "float32")
+    assert names(job_of(*job))[0][0] == "krylov"
+    assert names(job_of(*job, read_seconds=3.0))[0] == ("covariance_eigh", "float32")
 
 
-def test_a_sample_foresees_that_float32_will_not_do(monkeypatch):
-    tried, standardize = [], Attempt.standardize
-
-    def watched(self, **options):
-        tried.append(self.step.dtype)
-        return standardize(self, **options)
-
-    monkeypatch.setattr(Attempt, "standardize", watched)
+@pytest.mark.parametrize(("count", "outcomes"), [(None, ["skipped", "done"]), (2, ["done"])])
+def test_a_sample_foresees_that_float32_will_not_do(count, outcomes):
     steep = (normal(50_000, 50) * 0.7 ** np.arange(50) @ normal(50, 50)).astype("f4")
-    assert_accurate(gpupca.PCA(device="cpu").fit(steep), steep)
-    assert_accurate(gpupca.PCA(2, device="cpu").fit(steep), steep)
-    assert tried == ["float64", "float32"]
+    model = gpupca.PCA(count, device="cpu").fit(steep)
+    assert_accurate(model, steep)
+    assert [step["outcome"] for step in model.steps_] == outcomes
 
 
 def test_tensor_cores_favour_the_direct_solver():
-    job = Job(200_000, 4096, 50, "float32")
+    job = job_of(200_000, 4096, 50, "float32")
     assert (names(job)[0][0], names(job, FASTEST.rates())[0][0]) == ("krylov", "covariance_eigh")
 
 
 @pytest.mark.parametrize("shape", [(10**6, 128), (10**6, 1024), (200_000, 4096), (4000, 200_000)])
 def test_large_float32_jobs_use_the_tensor_cores(shape):
-    solver, dtype = names(Job(*shape, 50, "float32"), FASTEST.rates())[0]
+    solver, dtype = names(job_of(*shape, 50, "float32"), FASTEST.rates())[0]
     assert (solver.endswith("eigh"), dtype) == (True, "float32")
 
 
 def test_scarce_memory_and_huge_orders_leave_only_krylov():
-    assert {name for name, _ in names(Job(10**5, 3000, 200, "float64"), memory=0.2 * GB)} == {
+    assert {name for name, _ in names(job_of(10**5, 3000, 200, "float64"), memory=0.2 * GB)} == {
         "krylov"
     }
-    assert {name for name, _ in names(Job(40_000, 33_000, 900, "float64"), memory=np.inf)} == {
+    assert {name for name, _ in names(job_of(40_000, 33_000, 900, "float64"), memory=np.inf)} == {
         "krylov"
     }
     with pytest.raises(MemoryError, match="limit of order 24,000"):
-        plan(Job(40_000, 33_000, None, "float64"), CPU, np.inf)
+        names(job_of(40_000, 33_000, None, "float64"), memory=np.inf)
 
 
 @pytest.mark.parametrize("name", ["randomized", "arpack", "krylov"])
@@ -98,10 +95,13 @@ def test_scikit_learns_iterative_solvers_are_exact_too(name):
 
 def test_krylov_gives_way_on_a_flat_spectrum():
     X = normal(1200, 1000)
-    assert names(Job(*X.shape, 2, "float64"))[0][0] == "krylov"
+    assert names(job_of(*X.shape, 2, "float64"))[0][0] == "krylov"
     with threadpool_limits(2):
         model = gpupca.PCA(2, device="cpu").fit(X)
-    assert model.solver_ == "covariance_eigh"
+    assert [(step["solver"], step["outcome"]) for step in model.steps_] == [
+        ("krylov", "slow"),
+        ("covariance_eigh", "done"),
+    ]
     assert_accurate(model, X)
 
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import gpupca
 from gpupca._core.spectrum import Spectrum
-from gpupca._solvers import fit
+from gpupca._fit import SOLVERS
 
 from ..reference import B, assert_accurate, decaying, planted, reference
 
@@ -186,10 +186,15 @@ def test_long_sorted_runs_of_few_values_gather_no_bias(width, solver, mean):
     ids=["variances", "axes", "lengths"],
 )
 def test_the_assertion_catches_a_slightly_wrong_solver(monkeypatch, spoil):
-    right = fit.SOLVERS["full"]
-    monkeypatch.setitem(
-        fit.SOLVERS, "full", lambda data: Spectrum(*spoil(*list(vars(right(data)).values())[:2]))
-    )
+    right = SOLVERS["full"]
+
+    def wrong(*arguments):
+        solved = right(*arguments)
+        return solved._replace(
+            spectrum=Spectrum(*spoil(solved.spectrum.values, solved.spectrum.axes))
+        )
+
+    monkeypatch.setitem(SOLVERS, "full", wrong)
     with pytest.raises(AssertionError):
         assert_accurate(gpupca.PCA(svd_solver="full").fit(B), B)
 
@@ -202,10 +207,6 @@ def test_the_assertion_catches_a_fit_that_never_escalates(small_blocks, monkeypa
 
 
 @pytest.mark.parametrize("shape", [(3000, 300), (300, 3000)])
-def test_ordinary_float32_data_is_not_escalated(monkeypatch, solver, shape):
-    attempts, X = [], decaying(*shape, "float32")
-    for name, function in fit.SOLVERS.items():
-        watched = lambda data, function=function: attempts.append(1) or function(data)  # noqa: E731
-        monkeypatch.setitem(fit.SOLVERS, name, watched)
-    gpupca.PCA(10, device="cpu", svd_solver="auto" if "eigh" in solver else solver).fit(X)
-    assert len(attempts) == 1
+def test_ordinary_float32_data_is_not_escalated(solver, shape):
+    model = gpupca.PCA(10, device="cpu", svd_solver="auto" if "eigh" in solver else solver)
+    assert len(model.fit(decaying(*shape, "float32")).steps_) == 1

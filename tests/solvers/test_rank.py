@@ -8,7 +8,7 @@ from numpy.linalg import LinAlgError
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpupca
-from gpupca._backends.interchange import to_host
+from gpupca._arrays.interchange import to_host
 from gpupca._core.spectrum import private_generator
 
 from ..reference import assert_accurate, normal, planted
@@ -251,8 +251,9 @@ def test_data_drawn_from_the_seed_cannot_hide_its_top_axis(generator, seed):
 
 def test_axes_past_the_rank_do_not_come_from_the_datas_stream():
     X = normal(1, 4, 30)
-    axes = gpupca.batched_pca(np.concatenate([X[:, :2], X[:, :2]], axis=1), 4, center=False)
-    assert_allclose(axes.components_[0] @ axes.components_[0].T, np.eye(4), atol=1e-12)
+    fits = gpupca.batched_pca(np.concatenate([X[:, :2], X[:, :2]], axis=1), 4, center=False)
+    assert_allclose(fits.components_[0] @ fits.components_[0].T, np.eye(4), atol=1e-12)
+    assert_allclose(X[0, :2] @ fits.components_[0, 2:].T, 0, atol=1e-12)
 
 
 @pytest.mark.parametrize(("rows", "copies"), [(2_300_000, 1), (1_100_000, 6)])

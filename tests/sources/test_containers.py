@@ -8,7 +8,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose
 
 import gpupca
-from gpupca._backends.interchange import to_host
+from gpupca._arrays.interchange import to_host
 
 from ..optional import need
 from ..reference import assert_accurate, decaying

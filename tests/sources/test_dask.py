@@ -50,6 +50,24 @@ def test_workers_reduce_for_every_solver(cluster, solver):
     assert_accurate(gpupca.PCA(3, svd_solver=solver).fit(homebound(data, (70, 120))), data)
 
 
+def test_a_users_back_end_reaches_the_workers(cluster):
+    home = os.getpid()
+
+    class Remote(gpupca.backends.Backend):
+        name = "remote"
+
+        def scatter(self, rows):
+            assert os.getpid() != home
+            return rows.T @ rows
+
+    model = gpupca.PCA(3, device=Remote).fit(homebound(X, (250, -1)))
+    assert_accurate(model, X)
+    assert model.device_ == "remote"
+    broken = type("Broken", (Remote,), {"scatter": lambda self, rows: 1 / 0})
+    with pytest.raises(ZeroDivisionError):
+        gpupca.PCA(3, device=broken).fit(homebound(X, (2000, -1)))
+
+
 def test_only_moments_reach_the_client(cluster, monkeypatch):
     sizes, gather = [], cluster.gather
 
@@ -64,7 +82,7 @@ def test_only_moments_reach_the_client(cluster, monkeypatch):
 
 
 def test_progress_follows_the_workers(cluster, monkeypatch, capsys):
-    monkeypatch.setattr("gpupca._sources.progress.DELAY", 0)
+    monkeypatch.setattr("gpupca._runners.progress.DELAY", 0)
     assert_accurate(gpupca.PCA(3, progress=True).fit(homebound(X, (250, -1))), X)
     assert "gpupca pass 1" in capsys.readouterr().err
     with pytest.raises(ValueError, match="row 0, column 0"):

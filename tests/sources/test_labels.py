@@ -70,15 +70,16 @@ def test_conflicting_labels_are_refused(expected, found, message):
         (None, np.arange(3)),
         (np.arange(3), None),
         (np.arange(3), np.arange(1, 4)),
-        (np.arange(3), np.arange(4)),
-        (np.array([1, np.nan]), np.array([1, np.nan])),
+        (np.array([1, np.nan, 2]), np.array([1, np.nan, 2])),
         (DAYS, DAYS + np.timedelta64(1, "D")),
         (DAYS, np.arange(3)),
         (np.array(list("abc")), np.arange(3)),
     ],
 )
-def test_labels_that_show_no_conflict_pass(expected, found):
-    assert check_labels(expected, found) is None
+def test_labels_that_show_no_conflict_are_matched_by_position(expected, found):
+    fitted, given = (B if labels is None else data_array(labels) for labels in (expected, found))
+    scores = gpupca.PCA().fit(fitted).transform(given)
+    np.testing.assert_allclose(scores, gpupca.PCA().fit_transform(B), atol=1e-12)
 
 
 @pytest.mark.parametrize("blocks", [list, iter])

@@ -11,7 +11,7 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpupca
-from gpupca._backends.interchange import to_host
+from gpupca._arrays.interchange import to_host
 
 from ..foreign import Tensor
 from ..optional import need
@@ -217,7 +217,7 @@ def test_an_xarray_out_may_share_coordinates_with_x():
 
 
 def test_a_dask_cluster_fills_out_through_its_client(monkeypatch):
-    monkeypatch.setattr("gpupca._sources.dask.GATHERED_BYTES", 2000)
+    monkeypatch.setattr("gpupca._runners.dask.GATHERED_BYTES", 2000)
     rows = need("dask.array").from_array(B, 30)
     with need("distributed").Client(processes=False, n_workers=1, dashboard_address=None):
         assert_filled(rows, np.zeros(B.shape))

@@ -31,7 +31,7 @@ STREAMS = {
 
 @pytest.fixture(autouse=True)
 def _no_delay(small_blocks, monkeypatch):
-    monkeypatch.setattr("gpupca._sources.progress.DELAY", 0)
+    monkeypatch.setattr("gpupca._runners.progress.DELAY", 0)
 
 
 @pytest.mark.parametrize("progress", ["auto", True])

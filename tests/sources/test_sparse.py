@@ -76,8 +76,11 @@ def test_many_components_make_no_dense_copy(name):
     rng, rows = np.random.default_rng(0), 100_000
     parts = rng.random(2 * rows), rng.integers(300, size=2 * rows), np.arange(rows + 1) * 2
     X = scipy.sparse.csr_array(parts, shape=(rows, 300))
+    model = gpupca.PCA(200, device="cpu", svd_solver=name)
     with threadpool_limits(2):
-        assert peak_bytes(gpupca.PCA(200, device="cpu", svd_solver=name).fit, X) < 100e6
+        assert peak_bytes(model.fit, X) < 100e6
+    scatter = (X.T @ X).toarray() - rows * np.outer(X.mean(axis=0), X.mean(axis=0))
+    assert_allclose(model.singular_values_**2, np.linalg.eigvalsh(scatter)[:99:-1], rtol=1e-9)
 
 
 def test_a_search_for_a_share_is_refused_once_it_outgrows_memory(monkeypatch):
@@ -108,3 +111,10 @@ def test_the_noise_beside_a_few_huge_columns(sparse_backend, largest, standardiz
     model = sparse_backend.fit(X, 3, svd_solver="krylov", standardize=standardize)
     exact = gpupca.PCA(3, svd_solver="full", device="cpu", standardize=standardize).fit(X.toarray())
     assert_allclose(model.noise_variance_, exact.noise_variance_, rtol=1e-8)
+
+
+def test_wide_sparse_data_of_low_rank_has_no_noise(sparse_backend):
+    X = scipy.sparse.csr_array(np.tile(counts(2, 700, density=0.5).toarray(), (80, 1)))
+    model = sparse_backend.fit(X, 4, svd_solver="gram_eigh")
+    assert_accurate(model, X)
+    assert_array_equal([*model.explained_variance_[1:], model.noise_variance_], 0)

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gpupca
-from gpupca._backends import memory
+from gpupca._arrays import memory
 from gpupca._backends.cpu import CpuBackend
 from gpupca._sources import open_source
 
@@ -50,10 +50,11 @@ def test_a_wide_store_is_not_read_whole_in_little_memory(small_blocks, monkeypat
 @pytest.mark.parametrize("chunk", [70, 450, 1000])
 @pytest.mark.parametrize("frees", [(0, 20_000, 10**9), (10**9, 20_000, 0)])
 def test_blocks_keep_their_edges_as_free_memory_changes(monkeypatch, chunk, frees):
-    source, passes = open_source(Store(X, (chunk, 1))), []
+    monkeypatch.setattr(memory, "host_memory", lambda: frees[0])
+    source, passes = open_source(Store(X, (chunk, 1))).prepared(CpuBackend(), 0), []
     for free in frees:
         monkeypatch.setattr(memory, "host_memory", lambda free=free: free)
-        reads = list(source.reads(CpuBackend(), 20, 0))
+        reads = list(source.blocks(CpuBackend(), 20, 0))
         assert np.array_equal(np.concatenate([read() for _, read in reads]), X)
         passes.append([span for span, _ in reads])
     assert passes[0] == passes[1] == passes[2]

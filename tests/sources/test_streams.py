@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gpupca
-from gpupca._backends.interchange import to_host
-from gpupca._sources import progress
+from gpupca._arrays.interchange import to_host
+from gpupca._runners import progress
 
 from ..memory import peak_bytes
 from ..optional import need
@@ -138,9 +138,12 @@ def test_a_bad_out_is_refused():
 @pytest.mark.parametrize("shape", [(250_000, 64), (100, 160_000)])
 def test_a_memory_map_is_not_copied(tmp_path, shape):
     np.save(tmp_path / "X.npy", normal(*shape).astype("f4"))
-    mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
+    mapped, model = np.load(tmp_path / "X.npy", mmap_mode="r"), gpupca.PCA(2, device="cpu")
     with need("threadpoolctl").threadpool_limits(2):
-        assert peak_bytes(gpupca.PCA(2, device="cpu").fit_transform, mapped) < mapped.nbytes / 2
+        assert peak_bytes(model.fit_transform, mapped) < mapped.nbytes / 2
+    assert_allclose(model.mean_, mapped.mean(axis=0, dtype=float), atol=1e-6)
+    scores = (mapped - model.mean_.astype("f4")) @ model.components_.T
+    assert_allclose(scores.var(axis=0, ddof=1, dtype=float), model.explained_variance_, rtol=1e-4)
 
 
 def test_wide_data_forms_no_square_of_its_width():

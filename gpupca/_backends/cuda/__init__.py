@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..portable import Backend
+from ..._core.backend import Backend
 from .hardware import Card, describe
 
 #: CUDA 12 serves every card since 2014, and runs on the drivers of CUDA 13 too.
@@ -16,11 +16,13 @@ SHORT_OF_MEMORY = (
     "start JAX with XLA_PYTHON_CLIENT_PREALLOCATE=false, or shrink RMM's pool. Or pass "
     "device='cpu'."
 )
+#: Bytes a second to a GPU, and the seconds that each call, and CUDA's own start, add.
+UPLOAD_RATE, CALL_SECONDS, START_SECONDS = 20e9, 3e-3, 2.0
 
 
 def trip_seconds(size: float) -> float:
     """Estimate the cost of sending `size` bytes to a GPU, with its start-up if still due."""
-    return size / 20e9 + (3e-3 if _probe.cache_info().currsize else 2.0)
+    return size / UPLOAD_RATE + (CALL_SECONDS if _probe.cache_info().currsize else START_SECONDS)
 
 
 def obstacle(index: int | None = None) -> str | None:

@@ -7,7 +7,7 @@ import traceback
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, TypeVar
 
 import cupy
@@ -15,10 +15,12 @@ import cupyx
 import numpy as np
 from array_api_compat import cupy as compat
 
-from ..._core.arrays import Array, Host, Precision, is_sparse
-from .. import cuda, interchange
+from ..._arrays import interchange, tracing
+from ..._arrays.types import Array, Host, Precision, Read, is_sparse
+from ..._core.backend import Backend
+from ..._core.tuning import Rates, Tuning
+from .. import cuda
 from ..cpu import CpuBackend
-from ..portable import Backend, Rates, Read
 from . import kernels, pool, scatter, transfer
 
 T = TypeVar("T")
@@ -34,25 +36,31 @@ HOST_PREFERENCE = 1.5
 DOWNLOAD_RATE = 8e9
 #: Work on this many bytes is not cut up, so it need not ask how much memory is free.
 SMALL_PIECE = 1 << 22
-#: The most bytes in a block or a chunk, and in a scatter's scratch.
-LARGEST_PIECE, LARGEST_SCRATCH = 1 << 29, 900 << 20
+#: The most bytes in a scatter's scratch.
+LARGEST_SCRATCH = 900 << 20
+#: Blocks from the host are this large, if a tensor-core chunk fits in that. Smaller ones overlap
+#: their upload with the arithmetic sooner.
+UPLOAD_BYTES = 1 << 27
+#: A piece of work may take this share of the free memory. That leaves room for three blocks in
+#: flight, their scratch and the solver.
+PIECE_SHARE = 1 / 16
 
 
 class CudaBackend(Backend):
     """One GPU. Work is queued on the caller's current stream."""
 
-    xp, differentiable = compat, False
-    #: `block_size` sees to this, so that every pass cuts the same blocks.
-    merge_rows = 1
+    xp = compat
+    # `block_bytes` sees to the merges, so that every pass cuts the same blocks.
+    tuning = Tuning(block_bytes=1 << 29, chunk_bytes=1 << 29, merge_rows=1)
     memory_advice = cuda.SHORT_OF_MEMORY
 
-    def __init__(self, index: int | None) -> None:
+    def __init__(self, index: int | None = None) -> None:
         self.device = cupy.cuda.Device(index)
         self.name = f"cuda:{self.device.id}"
         # This switch turns every float32 matmul of CuPy's into TF32.
         self.exact_float32 = os.environ.get("CUPY_TF32", "0") in ("", "0")
         self._callers_allocator = cupy.cuda.get_allocator()
-        self._kept: dict[tuple[int, int, int], Array] = {}
+        self._measured_room: int | None = None
         #: Views of other libraries' memory that queued work may have yet to read.
         self._borrowed: list[Array] = []
         self._cards_used = {self.device.id}
@@ -62,6 +70,15 @@ class CudaBackend(Backend):
         with self.active():
             square = kernels.widen(cupy.asarray(np.eye(2, dtype="float32")))
             cupy.linalg.eigh(square @ square)[0].get()
+
+    def _settle_on(self, example: Array) -> None:
+        CudaBackend.__init__(self, self.device.id)
+
+    def keeps_sparse(self, example: Array) -> bool:
+        return True
+
+    def downloads_results(self, example: Array) -> bool:
+        return interchange.on_host(example)
 
     # Memory
 
@@ -79,38 +96,46 @@ class CudaBackend(Backend):
                     raise MemoryError(f"{self.name}: {error} {self.memory_advice}") from None
                 raise
             finally:
-                self.settle()
-                self._kept.clear()
+                self.wait_for_borrowed()
                 for index in self._cards_used:
                     with cupy.cuda.Device(index):
                         pool.release()
 
-    def lasting(self) -> AbstractContextManager[Any]:
+    def callers_memory(self) -> AbstractContextManager[Any]:
         context: AbstractContextManager[Any] = cupy.cuda.using_allocator(self._callers_allocator)
         return context
 
-    def output(self, shape: tuple[int, ...], dtype: Precision, example: Array) -> Array:
+    def output(self, shape: tuple[int, ...], precision: Precision, example: Array) -> Array:
         allocator = cupy.cuda.get_allocator()
         if interchange.gpu_index(example) == self.device.id:
             if isinstance(example, cupy.ndarray):
                 allocator = self._callers_allocator
-            elif math.prod(shape) * np.dtype(dtype).itemsize > pool.RESERVE:
+            elif math.prod(shape) * np.dtype(precision).itemsize > pool.RESERVE:
                 # Another library can take this as it is, where pooled memory would be copied.
                 allocator = partial(pool.allocate_alone, self._callers_allocator)
         with cupy.cuda.using_allocator(allocator):
-            return self.empty(shape, dtype)
+            return self.empty(shape, precision)
 
-    def keep(self, array: Array) -> Array:
-        # A small array may be part of a large allocation, all of which it would hold.
-        if not pool.is_overgrown():
-            return array
-        with self.lasting():
+    def hand_out(self, array: Array) -> Array:
+        with self.callers_memory():
             return array.copy()
 
-    def spare_memory(self) -> float:
-        return np.inf  # `block_size` has seen to it.
+    def keep(self, array: Array, *, copy: bool = False) -> Array:
+        if not isinstance(array, cupy.ndarray):
+            return super().keep(array, copy=copy)
+        # A small array may be part of a large allocation, all of which it would hold.
+        if not (copy or pool.is_overgrown()):
+            return array
+        with self.callers_memory():
+            return interchange.copy(array)
 
-    def settle(self) -> None:
+    def memory_for_blocks(self, reserved: float) -> float:
+        return np.inf  # `block_bytes` has seen to it.
+
+    def retain(self, block: Array, *, held: int, reserved: float, iterating: bool) -> Array | None:
+        return block if self.free_memory() > 8 * self._room() + reserved else None
+
+    def wait_for_borrowed(self) -> None:
         for index in {array.device.id for array in self._borrowed}:
             with cupy.cuda.Device(index):
                 cupy.cuda.get_current_stream().synchronize()
@@ -120,61 +145,61 @@ class CudaBackend(Backend):
         with self.device:
             return pool.free_bytes(self._callers_allocator)
 
-    @cached_property
     def _room(self) -> int:
-        # A sixteenth each leaves room for three blocks in flight, their scratch and the solver.
-        return max(self.free_memory() // 16, 1 << 16)
+        """Return the bytes for one piece of work, by the memory that was free when first asked."""
+        if self._measured_room is None:
+            self._measured_room = max(int(self.free_memory() * PIECE_SHARE), 1 << 16)
+        return self._measured_room
 
     def _is_small(self, size: float) -> bool:
         """Tell whether work on `size` bytes can do without a first look at the free memory."""
-        return size <= SMALL_PIECE and "_room" not in vars(self)
+        return size <= SMALL_PIECE and self._measured_room is None
 
-    @property
-    def chunk_bytes(self) -> int:  # type: ignore[override]
-        return min(LARGEST_PIECE, self._room)
+    def chunk_bytes(self) -> int:
+        return min(self.tuning.chunk_bytes, self._room())
 
-    def chunks(self, length: int, width: int, least: int = 1) -> Iterable[slice]:
-        if length and self._is_small(8 * length * width):
-            return [slice(0, length)]
-        return super().chunks(length, width, least)
+    def chunks(self, n_rows: int, n_columns: int, fewest: int = 1) -> Iterable[slice]:
+        if n_rows and self._is_small(8 * n_rows * n_columns):
+            return [slice(0, n_rows)]
+        return super().chunks(n_rows, n_columns, fewest)
 
-    def block_size(self, resident: bool, line: float, length: float) -> float:
-        if self._is_small(2 * line * length):
-            return SMALL_PIECE
-        return min(self.chunk_bytes, np.inf if resident else max(1 << 27, kernels.CHUNK * line))
+    def block_bytes(self, row_bytes: float, n_rows: float, *, resident: bool) -> float:
+        if self._is_small(2 * row_bytes * n_rows):
+            return min(self.tuning.block_bytes, SMALL_PIECE)
+        upload = np.inf if resident else max(UPLOAD_BYTES, kernels.CHUNK * row_bytes)
+        return min(self.tuning.block_bytes, self._room(), upload)
 
     # Speeds
 
     def rates(self) -> Rates:
-        return cuda.card(self.device.id).rates()
+        return self.tuning.rates or cuda.card(self.device.id).rates()
 
     @property
-    def scatter_rounding(self) -> int:  # type: ignore[override]
+    def scatter_rounding(self) -> float:  # type: ignore[override]
         # A plain product's chunks are too long to show a spike, so one is assumed.
         return 4 if cuda.card(self.device.id).has_tensor_cores else 10
 
-    def eigensolver(self, order: int, seconds: Callable[[Rates], float]) -> Backend:
-        host = CpuBackend()
-        there = seconds(host.rates()) + 8 * order**2 / DOWNLOAD_RATE
-        quicker = order < HOST_EIGH or there < HOST_PREFERENCE * seconds(self.rates())
-        return host if quicker and order <= LARGEST_HOST_EIGH else self
+    def solves_on_host(self, order: int, seconds: Callable[[Rates], float]) -> bool:
+        on_host = seconds(CpuBackend().rates()) + 8 * order**2 / DOWNLOAD_RATE
+        quicker = order < HOST_EIGH or on_host < HOST_PREFERENCE * seconds(self.rates())
+        return quicker and order <= LARGEST_HOST_EIGH
 
     # Data movement
 
-    def asarray(self, array: Array, dtype: Precision | None = None) -> Array:
-        if isinstance(array, cupy.ndarray) and dtype is not None:
-            if dtype == "float64" and interchange.dtype_name(array) in ("float32", "bfloat16"):
+    def asarray(self, array: Array, precision: Precision | None = None) -> Array:
+        if isinstance(array, cupy.ndarray) and precision is not None:
+            if precision == "float64" and interchange.dtype_name(array) in ("float32", "bfloat16"):
                 return kernels.widen(interchange.widen_bfloat16(array))
-            if dtype == "float32" and array.dtype == np.float64:
+            if precision == "float32" and array.dtype == np.float64:
                 return kernels.narrow(array)
-        return cupy.asarray(array, dtype)
+        return cupy.asarray(array, precision)
 
     def view(self, array: Array) -> Array:
         if interchange.gpu_index(array) is None:
             return interchange.host_view(array)
         if isinstance(array, cupy.ndarray) or is_sparse(array):
             return array
-        array = interchange.detach(array)
+        array = tracing.detach(array)
         if interchange.dtype_name(array) == "bfloat16":  # `load` widens it a block at a time.
             return array
         self._borrowed.append(view := transfer.borrow(array))
@@ -190,7 +215,7 @@ class CudaBackend(Backend):
             return block if home == self.device.id else csr_matrix(interchange.to_host(block))
         if home is None:
             block = interchange.to_host(block)
-            return cupy.asarray(block.astype(transfer.device_dtype(block), copy=False))
+            return cupy.asarray(block.astype(interchange.portable_dtype(block), copy=False))
         block = self.view(interchange.widen_bfloat16(block))
         return block if home == self.device.id else transfer.from_other_card(block)
 
@@ -199,31 +224,19 @@ class CudaBackend(Backend):
         function: Callable[[slice, Array], T],
         reads: Iterable[Read],
         *,
-        parallel: bool,
-        resident: bool = False,
-        keep: int | None = None,
+        long: bool,
+        resident: bool,
     ) -> Generator[T, None, None]:
-        if resident or (not parallel and keep is None):
-            for span, read in reads:
-                yield function(span, self.load(read()))
-                self.settle()
-            return
-        if any(key[0] != keep for key in self._kept):
-            self._kept.clear()
-
-        def recalled(span: slice, read: Callable[[], Array]) -> Read:
-            kept = None if keep is None else self._kept.get((keep, span.start, span.stop))
-            return span, (read if kept is None else lambda: kept)
-
-        with closing(transfer.upload((recalled(*item) for item in reads), self.device)) as blocks:
-            for span, arrived in blocks:
-                block = self.load(arrived)
-                yield function(span, block)
-                self.settle()
-                if keep is None or (key := (keep, span.start, span.stop)) in self._kept:
-                    continue
-                if self.free_memory() > 8 * self._room + self.reserved:
-                    self._kept[key] = block
+        if resident or not long:
+            blocks: Generator[tuple[slice, Array], None, None] = (
+                (span, read()) for span, read in reads
+            )
+        else:
+            blocks = transfer.upload(reads, self.device)
+        with closing(blocks):
+            for span, block in blocks:
+                yield function(span, self.load(block))
+                self.wait_for_borrowed()
 
     # Arithmetic
 
@@ -236,19 +249,14 @@ class CudaBackend(Backend):
         block.sum_duplicates()
         return sparseToDense(block) if block.data.size else cupy.zeros(block.shape, block.dtype)
 
-    def subtract(self, rows: Array, shift: Array | None, dtype: Precision) -> Array:
-        if is_sparse(rows):
-            if rows.dtype != dtype:
-                parts = (self.asarray(rows.data, dtype), rows.indices, rows.indptr)
-                rows = type(rows)(parts, shape=rows.shape)
-            return super().subtract(rows, shift, dtype)
-        if dtype == "float64" and rows.dtype == np.float32:
+    def subtract(self, rows: Array, shift: Array | None, precision: Precision) -> Array:
+        if precision == "float64" and rows.dtype == np.float32:
             return kernels.widen(rows, None if shift is None else cupy.ascontiguousarray(shift))
         if shift is not None:
-            return cupy.subtract(rows, shift, dtype=dtype)
+            return cupy.subtract(rows, shift, dtype=precision)
         # CuPy would copy a strided operand again for each product.
         compact = rows.flags.c_contiguous or rows.flags.f_contiguous
-        return rows.astype(dtype, copy=not compact)
+        return rows.astype(precision, copy=not compact)
 
     def scatter(self, rows: Array) -> Array:
         if self._suits_tensor_cores(rows):
@@ -256,18 +264,30 @@ class CudaBackend(Backend):
         return scatter.plain_scatter(rows, self._scratch(rows))
 
     def shifted_sums(
-        self, block: Array, shift: Array, root_weights: Array | None, dtype: Precision, full: bool
+        self,
+        block: Array,
+        shift: Array,
+        root_weights: Array | None,
+        precision: Precision,
+        with_scatter: bool,
     ) -> tuple[Array, Array, Array | None]:
-        plain = full and dtype == "float32" and root_weights is None and not is_sparse(block)
+        plain = (
+            with_scatter
+            and precision == "float32"
+            and root_weights is None
+            and not is_sparse(block)
+        )
         if plain and self._suits_tensor_cores(block):
             return *self._tensor_core_sums(block, self.asarray(shift, "float64")), None
-        return super().shifted_sums(block, shift, root_weights, dtype, full)
+        return super().shifted_sums(block, shift, root_weights, precision, with_scatter)
 
     def _suits_tensor_cores(self, rows: Array) -> bool:
         return rows.dtype == np.float32 and cuda.card(self.device.id).has_tensor_cores
 
     def _scratch(self, rows: Array) -> int:
-        return SMALL_PIECE if self._is_small(rows.nbytes) else min(LARGEST_SCRATCH, 2 * self._room)
+        return (
+            SMALL_PIECE if self._is_small(rows.nbytes) else min(LARGEST_SCRATCH, 2 * self._room())
+        )
 
     def _tensor_core_sums(self, rows: Array, shift: Array) -> tuple[Array, Array]:
         result = scatter.tensor_core_scatter(rows, shift, self._scratch(rows))
@@ -279,7 +299,7 @@ class CudaBackend(Backend):
             RuntimeWarning,
             stacklevel=2,
         )
-        return super().shifted_sums(rows, shift, None, "float64", full=True)[:2]
+        return super().shifted_sums(rows, shift, None, "float64", with_scatter=True)[:2]
 
     def add_outer(self, total: Array, root: Host, sign: int, term: Array | None = None) -> None:
         # Both matrices are symmetric, so either layout serves.

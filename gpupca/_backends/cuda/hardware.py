@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import cache
 
-from ..portable import Rates
+from ..._core.tuning import Rates
 
 #: The assumed clock, less what a large product loses to its peak.
 CYCLES_A_SECOND = 1.3e9

@@ -8,7 +8,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-from ..._core.arrays import Array
+from ..._arrays.types import Array
 
 #: Rows in one tensor-core product. More make GEMM faster, and leave fewer bits for the integers.
 CHUNK = 8192

@@ -13,8 +13,8 @@ import cupy
 import numpy as np
 from cupy_backends.cuda.libs import cublas
 
-from ..._core.arrays import Array
-from ..portable import spans
+from ..._arrays.types import Array, spans
+from ..._core import accuracy
 from .kernels import CHUNK, LANES, launch, matrix_arguments
 
 #: Rows in one plain float32 product. cuBLAS sums them in a single run, which gathers a bias.
@@ -23,9 +23,7 @@ FLOAT32_RUN = 512
 GRID_FIELDS = 6
 #: A symmetric product is cut into strips of at least this many columns, to skip its lower half.
 STRIP = 256
-#: The diagonal may differ from its exact value by this share before the product is distrusted.
-#: In a two-valued column the roundings of M and L all lean one way, and reach 2.5e-5.
-DIAGONAL_TOLERANCE = 4e-5
+MOST_STRIPS = 4
 
 # cudaDataType, cublasComputeType_t and cublasGemmAlgo_t. No compute type here allows TF32.
 _DATA = {"float16": 2, "float32": 0, "float64": 1}
@@ -44,25 +42,30 @@ def _gemm(left: Array, right: Array, out: Array) -> None:
         return stack.data.ptr, _DATA[stack.dtype.name], leading, steps[0]
 
     # cuBLAS is column-major, so it is asked for the transpose, right.T @ left.
-    operations = (cublas.CUBLAS_OP_N, cublas.CUBLAS_OP_T)[:: -1 if by_column else 1]
+    plain, transposed = cublas.CUBLAS_OP_N, cublas.CUBLAS_OP_T
+    operations = (transposed, plain) if by_column else (plain, transposed)
     one, zero = np.ones((), out.dtype), np.zeros((), out.dtype)
     cublas.gemmStridedBatchedEx(
         cupy.cuda.device.get_cublas_handle(),
         *operations,
-        *(right.shape[2], left.shape[2], length),
+        right.shape[2],
+        left.shape[2],
+        length,
         one.ctypes.data,
         *operand(right, 2 if by_column else 1),
         *operand(left, 2 if by_column else 1),
         zero.ctypes.data,
         *operand(out, 1),
-        *(batch, _COMPUTE[out.dtype.name], _DEFAULT_ALGORITHM),
+        batch,
+        _COMPUTE[out.dtype.name],
+        _DEFAULT_ALGORITHM,
     )
 
 
 def _upper_products(stack: Array, out: Array) -> None:
     """Set the upper triangle of each ``out[b]`` to that of ``stack[b].T @ stack[b]``."""
     width = stack.shape[2]
-    for strip in spans(width, STRIP * -(-width // (4 * STRIP))):
+    for strip in spans(width, STRIP * math.ceil(width / (MOST_STRIPS * STRIP))):
         onward = slice(strip.start, None)
         _gemm(stack[:, :, strip], stack[:, :, onward], out[:, strip, onward])
 
@@ -112,7 +115,7 @@ def tensor_core_scatter(rows: Array, shift: Array, scratch: int) -> tuple[Array,
     totals, diagonal = exact.sum(axis=0), scatter.diagonal().copy()
     squares = totals.get()[:, 1]
     # NaN passes this check: the caller reports it as the data's fault.
-    if (np.abs(diagonal.get() - squares) > DIAGONAL_TOLERANCE * squares).any():
+    if (np.abs(diagonal.get() - squares) > accuracy.TENSOR_CORE_DIAGONAL * squares).any():
         return None
     return totals[:, 0], scatter
 

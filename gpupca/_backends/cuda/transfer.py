@@ -4,18 +4,18 @@ Host blocks pass through a ring of pinned buffers, overlapped with the arithmeti
 would pin a buffer the size of the whole input, fill it on one thread, and keep it.
 """
 
+import math
 from collections.abc import Generator, Iterable
 from contextlib import closing
-from dataclasses import dataclass
 from typing import Any
 
 import cupy
 import cupyx
 import numpy as np
 
-from ..._core.arrays import Array, Host
-from .. import interchange, threads
-from ..portable import Read, spans
+from ..._arrays import interchange
+from ..._arrays.types import Array, Host, Read, spans
+from .. import threads
 
 #: Threads that read blocks. With the block being copied, they keep READERS + 2 slots busy.
 READERS = 2
@@ -24,23 +24,40 @@ FILLERS = 8
 INT32_RANGE = 1 << 31
 
 
-@dataclass
 class _Slot:
-    memory: Host | None = None
-    #: Passed once the GPU has read the slot, which may then be filled again.
-    copied: Any = None
+    """One pinned buffer of the ring."""
 
+    def __init__(self) -> None:
+        self._memory: Host | None = None
+        #: Passed once the GPU has read the slot, which may then be filled again.
+        self.copied: Any = None
 
-def device_dtype(block: Array) -> np.dtype[Any]:
-    """Return the block's own dtype if CuPy has it, since narrow values cross the bus faster."""
-    dtype: np.dtype[Any] = block.dtype
-    if (
-        dtype.kind in "biuf"
-        and dtype.itemsize <= 8
-        and interchange.dtype_name(block) != "longdouble"
-    ):
-        return dtype.newbyteorder("=")
-    return np.dtype(interchange.precision_of(block))
+    def fill(self, block: Host, fillers: threads.Pool) -> Host:
+        """Copy the block in, keeping its layout, and return that view of the slot."""
+        if self.copied is not None:
+            self.copied.synchronize()
+        dtype = interchange.portable_dtype(block)  # Narrow values cross the bus faster.
+        if self._memory is None or self._memory.size < block.size * dtype.itemsize:
+            self._memory = cupyx.empty_pinned(block.size * dtype.itemsize, np.uint8)
+        staged = np.ndarray(block.shape, dtype, self._memory, order=interchange.layout(block))
+        target, origin = (staged, block) if staged.flags.c_contiguous else (staged.T, block.T)
+
+        def copy(piece: slice) -> None:
+            np.copyto(target[piece], origin[piece], "unsafe")
+
+        pieces = spans(len(target), math.ceil(len(target) / FILLERS))
+        for copied in [fillers.submit(copy, piece) for piece in pieces]:
+            copied.result()
+        return staged
+
+    def send(self, staged: Host, compute: Any, copy: Any) -> Array:
+        """Queue the upload of what `fill` returned, on the `copy` stream."""
+        block = cupy.empty(staged.shape, staged.dtype, "C" if staged.flags.c_contiguous else "F")
+        # The pool may hand out memory that queued kernels have yet to read.
+        copy.wait_event(compute.record())
+        block.set(staged, stream=copy)
+        self.copied = copy.record()
+        return block
 
 
 def borrow(array: Array) -> Array:
@@ -82,15 +99,7 @@ def upload(reads: Iterable[Read], device: Any) -> Generator[tuple[slice, Array],
             if not isinstance(block, np.ndarray):
                 return span, block, None
             slot = ring[index % len(ring)]
-            return span, _fill(slot, block, fillers), slot
-
-    def send(staged: Host, slot: _Slot) -> Array:
-        block = cupy.empty(staged.shape, staged.dtype, "C" if staged.flags.c_contiguous else "F")
-        # The pool may hand out memory that queued kernels have yet to read.
-        copy.wait_event(compute.record())
-        block.set(staged, stream=copy)
-        slot.copied = copy.record()
-        return block
+            return span, slot.fill(block, fillers), slot
 
     def arrive(span: slice, block: Array, copied: Any) -> tuple[slice, Array]:
         if copied is not None:
@@ -105,7 +114,9 @@ def upload(reads: Iterable[Read], device: Any) -> Generator[tuple[slice, Array],
         try:
             for span, block, slot in staged:
                 sent = (
-                    (span, block, None) if slot is None else (span, send(block, slot), slot.copied)
+                    (span, block, None)
+                    if slot is None
+                    else (span, slot.send(block, compute, copy), slot.copied)
                 )
                 if ahead is not None:
                     yield arrive(*ahead)
@@ -114,22 +125,3 @@ def upload(reads: Iterable[Read], device: Any) -> Generator[tuple[slice, Array],
                 yield arrive(*ahead)
         finally:
             copy.synchronize()  # Before the buffers of either side go back to their pools.
-
-
-def _fill(slot: _Slot, block: Host, fillers: threads.Pool) -> Host:
-    """Copy the block into the slot, keeping its layout, and return that view of the slot."""
-    if slot.copied is not None:
-        slot.copied.synchronize()
-    dtype = device_dtype(block)
-    if slot.memory is None or slot.memory.size < block.size * dtype.itemsize:
-        slot.memory = cupyx.empty_pinned(block.size * dtype.itemsize, np.uint8)
-    staged = np.ndarray(block.shape, dtype, slot.memory, order=interchange.layout(block))
-    target, origin = (staged, block) if staged.flags.c_contiguous else (staged.T, block.T)
-    pieces = spans(len(target), -(-len(target) // FILLERS))
-
-    def copy(piece: slice) -> None:
-        np.copyto(target[piece], origin[piece], "unsafe")
-
-    for copied in [fillers.submit(copy, piece) for piece in pieces]:
-        copied.result()
-    return staged

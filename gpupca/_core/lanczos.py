@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from .._arrays.types import EPS, Array, Host
 from .accuracy import Tolerance
-from .arrays import EPS, Array, Device, Host
+from .backend import Backend
 from .spectrum import WELL_CONDITIONED, Spectrum, orthonormalize, orthonormalize_once
 
 #: Residuals stall at a few times the products' rounding, so they are driven only to this many.
@@ -15,28 +16,36 @@ STALL = 16
 PATIENCE = 500
 #: A start with a direction whose residual is this share of its value is drawn again.
 LUCKY_START = 0.03
+#: Directions of the start below this share of its largest are left out of that test.
+VISIBLE = 1e-6
+#: A new direction below this share of the largest eigenvalue has shrunk to rounding.
+COLLAPSED = 1e-10
+#: The residuals wander while the basis fills, for this many times the products to the first test.
+GRACE = 1.6
+#: The forecast takes the residuals' logarithm to fall by at least this much in each product.
+SLOWEST_RATE = 0.05
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """How to iterate. It affects the time taken, and with `steps` unset, nothing else."""
+    """How to iterate. It affects the time taken, and with `most_products` unset, nothing else."""
 
     #: Vectors in each product.
-    block: int
+    width: int
     #: Products that cost as much as the direct solver. A slower iteration gives up.
     budget: float = np.inf
     #: Products between convergence tests, when nothing better can be predicted.
     stride: int = 1
     #: Stop after this many products, converged or not.
-    steps: int | None = None
+    most_products: int | None = None
 
     def capacity(self, count: int) -> int:
         """Return the basis size at which to restart. It trades memory for fewer products."""
-        return 3 * count + 7 * self.block
+        return 3 * count + 7 * self.width
 
 
 def leading_pairs(
-    device: Device,
+    backend: Backend,
     product: Callable[[Array], Array],
     order: int,
     count: int,
@@ -52,13 +61,13 @@ def leading_pairs(
     the largest eigenvalue. Where that keeps a pair from the tolerance, the result's `error` shows
     it. Memory is `Schedule.capacity` vectors.
     """
-    xp, width, capacity = device.xp, schedule.block, schedule.capacity(count)
+    xp, width, capacity = backend.xp, schedule.width, schedule.capacity(count)
     if order <= capacity + width:  # The basis would span everything anyway.
-        whole = product(device.asarray(np.eye(order)))
-        return Spectrum(*device.eigh((whole + whole.T) / 2, count))
+        whole = product(backend.asarray(np.eye(order)))
+        return Spectrum(*backend.eigh((whole + whole.T) / 2, count))
 
     def draw() -> Array:
-        return orthonormalize(device, device.asarray(rng.standard_normal((width, order))))
+        return orthonormalize(backend, backend.asarray(rng.standard_normal((width, order))))
 
     block, redrawn = draw(), False
     basis = xp.empty((capacity, order), dtype=xp.float64, device=block.device)
@@ -74,49 +83,53 @@ def leading_pairs(
         # In exact arithmetic the first sweep leaves nothing; the second removes its rounding.
         sweeps = []
         for span in (slice(coupled, used), slice(0, used)):
-            overlap = device.matmul(remainder, basis[span, :].T)
-            remainder -= device.matmul(overlap, basis[span, :])
+            overlap = backend.matmul(remainder, basis[span, :].T)
+            remainder -= backend.matmul(overlap, basis[span, :])
             sweeps.append((span, overlap))
         # All of the step's work is queued by now, so a GPU is waited for only once.
-        gram = device.to_host(remainder @ remainder.T)
+        gram = backend.to_host(remainder @ remainder.T)
         for span, overlap in sweeps:
-            projected[new, span] += device.to_host(overlap)
+            projected[new, span] += backend.to_host(overlap)
         if step == 1 and not redrawn and _is_lucky(projected[new, new], gram):
             block, redrawn, step, used = draw(), True, 0, 0
             projected[:] = 0
             continue
         coupled = new.start
-        block = _next_block(device, remainder, gram, basis[:used, :], projected.max(), rng)
+        block = _next_block(backend, remainder, gram, basis[:used, :], projected.max(), rng)
 
         full = used + width > capacity
-        if not (full or step == schedule.steps or step >= forecast.next_test):
+        if not (full or step == schedule.most_products or step >= forecast.next_test):
             continue
         keep = min(used, max(count + width, capacity // 2))
+        # Rayleigh-Ritz.
         square = np.tril(projected[:used, :used])
-        values, vectors = device.eigh(square + np.tril(square, -1).T, keep)
-        residuals = np.linalg.norm(device.to_host(vectors[:, new] @ (remainder @ block.T)), axis=1)
+        values, vectors = backend.eigh(square + np.tril(square, -1).T, keep)
+        residuals = np.linalg.norm(backend.to_host(vectors[:, new] @ (remainder @ block.T)), axis=1)
         # A cluster shows no more members than the block is wide: a gap further down may be false.
         edge = np.minimum(np.arange(count) + width, keep) - 1
         gaps = np.maximum(values[:count] - values[edge] - residuals[edge], 0)
         allowed = _allowed_residuals(values[:count], gaps, width / order, tolerance)
         residuals, floor = residuals[:count], max(STALL * noise(values[0]), 1e-300)
         excess = (residuals / np.maximum(allowed, floor)).max()
-        if excess <= 1 or step == schedule.steps:
-            if schedule.steps is None and _may_hide_ties(values[:count], width, tolerance):
-                wider = replace(schedule, block=count, budget=schedule.budget * width / count)
+        if excess <= 1 or step == schedule.most_products:
+            if schedule.most_products is None and _may_hide_ties(values[:count], width, tolerance):
+                wider = replace(schedule, width=count, budget=schedule.budget * width / count)
                 return leading_pairs(
-                    *(device, product, order, count),
+                    backend,
+                    product,
+                    order,
+                    count,
                     tolerance=tolerance,
                     noise=noise,
                     schedule=wider,
                     rng=rng,
                 )
-            axes = orthonormalize(device, device.matmul(vectors[:count, :], basis[:used, :]))
+            axes = orthonormalize(backend, backend.matmul(vectors[:count, :], basis[:used, :]))
             return Spectrum(values[:count], axes, np.fmin(residuals, residuals**2 / gaps))
         if not forecast.worth_continuing(step, excess):
             return None
         if full:
-            basis[:keep, :] = device.matmul(vectors, basis[:used, :])
+            basis[:keep, :] = backend.matmul(vectors, basis[:used, :])
             projected[:] = 0
             projected[:keep, :keep] = np.diag(values[:keep])
             used, coupled = keep, 0
@@ -130,28 +143,33 @@ def _is_lucky(projected: Host, gram: Host) -> bool:
     """
     values, vectors = np.linalg.eigh(projected)
     residuals = np.sqrt(np.abs(((gram @ vectors) * vectors).sum(axis=0)))
-    visible = values >= 1e-6 * values[-1]
+    visible = values >= VISIBLE * values[-1]
     return bool(values[-1] <= EPS["float64"] or (residuals < LUCKY_START * values)[visible].any())
 
 
 def _next_block(
-    device: Device, remainder: Array, gram: Host, basis: Array, top: float, rng: np.random.Generator
+    backend: Backend,
+    remainder: Array,
+    gram: Host,
+    basis: Array,
+    top: float,
+    rng: np.random.Generator,
 ) -> Array:
     """Return orthonormal rows that span `remainder` and are orthogonal to `basis`.
 
     `gram` is ``remainder @ remainder.T``.
     """
-    block, growth = orthonormalize_once(device, remainder, gram)
+    block, growth = orthonormalize_once(backend, remainder, gram)
     if growth <= WELL_CONDITIONED:
         # Rows that shrank to rounding are orthogonal to the basis only by luck.
-        if np.sqrt(gram.diagonal().min()) > 1e-10 * top:
+        if np.sqrt(gram.diagonal().min()) > COLLAPSED * top:
             return block
     else:
         # Where the Krylov space is exhausted, noise at the level of rounding opens new directions.
         noise = rng.standard_normal(remainder.shape) * EPS["float64"] / remainder.shape[1] ** 0.5
-        block = orthonormalize(device, remainder + device.asarray(noise * (top or 1.0)))
+        block = orthonormalize(backend, remainder + backend.asarray(noise * (top or 1.0)))
     for _ in range(2):
-        block = orthonormalize(device, block - (block @ basis.T) @ basis)
+        block = orthonormalize(backend, block - (block @ basis.T) @ basis)
     return block
 
 
@@ -183,8 +201,8 @@ class _Forecast:
     def __init__(self, schedule: Schedule, first: int) -> None:
         self.schedule = schedule
         self.next_test = first + schedule.stride
-        #: The residuals wander while the basis fills, so no verdict comes before this product.
-        self.grace = 1.6 * self.next_test
+        #: No verdict comes before this product.
+        self.grace = GRACE * self.next_test
         self.previous: tuple[int, float] | None = None
         self.best = (np.inf, 0)
 
@@ -192,11 +210,11 @@ class _Forecast:
         previous, self.previous = self.previous, (step, excess)
         self.next_test = step + self.schedule.stride
         self.best = min(self.best, (excess, step))
-        if previous is None or self.schedule.steps is not None:
+        if previous is None or self.schedule.most_products is not None:
             return True
         rate = np.log(previous[1] / excess) / (step - previous[0])
         # Lanczos speeds up as it goes, so half of the straight-line forecast is a fair guess.
-        remaining = np.log(excess) / max(rate, 0.05) / 2
+        remaining = np.log(excess) / max(rate, SLOWEST_RATE) / 2
         self.next_test = step + int(np.clip(1.5 * remaining + 0.5, 1, self.schedule.stride))
         budget = self.schedule.budget
         hopeful = remaining <= budget or step < min(self.grace, budget / 2)

@@ -5,7 +5,7 @@ import os
 from . import cgroups
 
 #: A job below this size is not worth the system calls that measure free memory.
-NEGLIGIBLE = 1 << 26
+NEGLIGIBLE_BYTES = 1 << 26
 
 
 def host_memory() -> int:

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import interchange
-from .._core.arrays import Array, Host
+from .._arrays.addresses import addresses, owns_memory
+from .._arrays.types import Array, Host
 
 #: Candidates that NumPy may try in telling whether strided regions meet. The problem is NP-hard.
 OVERLAP_WORK = 10**6
@@ -53,7 +53,7 @@ class Region:
 
 def in_memory(array: Array) -> Region:
     """Return a dense array's addresses. CUDA's are in the same space as the host's."""
-    start, strides, itemsize = interchange.addresses(array)
+    start, strides, itemsize = addresses(array)
     return Region(os.getpid(), start, tuple(array.shape), strides, itemsize)
 
 
@@ -96,7 +96,7 @@ class Maps:
 
     def in_file(self, array: Array, *, written: bool) -> Iterator[Region]:
         """Yield the part of a file that an array shows or, if `written`, that it would change."""
-        if interchange.owns_memory(array):
+        if owns_memory(array):
             return
         region, owner = in_memory(array), array
         while isinstance(getattr(owner, "base", None), np.ndarray):
@@ -108,9 +108,9 @@ class Maps:
                     start = owner.offset + region.start - owner.ctypes.data
                     yield replace(region, space=file, start=start)
                 return
-        for addresses, shared, offset, inode, path in self._listed:
-            if region.start in addresses and (shared or not written):
-                start = offset + region.start - addresses.start
+        for mapped, shared, offset, inode, path in self._listed:
+            if region.start in mapped and (shared or not written):
+                start = offset + region.start - mapped.start
                 yield replace(region, space=_identity(path) or inode, start=start)
 
     @cached_property

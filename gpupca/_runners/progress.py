@@ -3,7 +3,7 @@
 import sys
 from contextlib import suppress
 from time import monotonic
-from typing import Any, Self
+from typing import Any
 
 #: Seconds before the bar appears.
 DELAY = 2.0
@@ -43,12 +43,10 @@ class Progress:
         self._bar: Any = None
         self._passes = 0
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
+    def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
+            self._bar = None
 
     def watched(self) -> bool:
         """Tell whether a bar is wanted: on request, or else on a terminal or in a notebook."""
@@ -61,21 +59,19 @@ class Progress:
         self._passes += span.start == 0
         if monotonic() < self._due or not self.watched():
             return
+        if span.start == 0:
+            self.close()
         if self._bar is None:
             from tqdm import tqdm
 
-            label = f"gpupca pass {self._passes}"
             self._bar = tqdm(
-                desc=label,
+                desc=f"gpupca pass {self._passes}",
                 total=total,
                 initial=span.start,
+                unit=" columns" if axis else " rows",
                 unit_scale=True,
                 leave=False,
                 file=_Stderr(),
                 dynamic_ncols=True,
             )
-        if span.start == 0:
-            self._bar.set_description(f"gpupca pass {self._passes}", refresh=False)
-            self._bar.reset(total)
-        self._bar.unit = (" rows", " columns")[axis]
         self._bar.update(span.stop - self._bar.n)

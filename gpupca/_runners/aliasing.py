@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from .._backends import interchange
-from .._backends.interchange import is_instance
+from .._arrays.addresses import has_addresses
+from .._arrays.types import is_instance
 from . import regions
 
 #: Libraries whose objects are Python wrappers around arrays, stores and one another.
@@ -53,7 +53,7 @@ def _regions(data: Any, maps: regions.Maps | None, *, written: bool) -> Iterator
             yield from regions.in_hdf5(item)
         elif is_instance(item, "zarr", "Array"):
             yield regions.in_zarr(item)
-        elif interchange.has_addresses(item):
+        elif has_addresses(item):
             yield regions.in_memory(item)
             if maps is not None:
                 yield from maps.in_file(item, written=written)

@@ -1,4 +1,4 @@
-"""Moving arrays between libraries. Only this module knows PyTorch's and JAX's particulars."""
+"""Moving arrays between libraries. Only this folder knows PyTorch's and JAX's particulars."""
 
 import dataclasses
 import sys
@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal
 
 import numpy as np
+import scipy.sparse
 from array_api_compat import (
     array_namespace,
     device,
@@ -16,15 +17,11 @@ from array_api_compat import (
     is_torch_array,
 )
 
-from .._core.arrays import Array, Host, Precision, is_sparse
+from .tracing import detach, is_traced
+from .types import Array, Host, Precision, is_instance, is_sparse
 
 #: DLPack's device types: ordinary and pinned host memory; ordinary and managed CUDA memory.
 _DLPACK_HOST, _DLPACK_CUDA = (1, 3), (2, 13)
-
-
-def is_instance(value: Any, module: str, name: str) -> bool:
-    """Test for an optional library's class, without importing a library that is not in use."""
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 def dtype_name(array: Array) -> str:
@@ -47,6 +44,35 @@ def largest_value(array: Any) -> float:
     return float(library.finfo(array.dtype.type).max)
 
 
+def portable_dtype(block: Host) -> np.dtype[Any]:
+    """Return the block's own dtype if other libraries have it, and else its results' precision."""
+    dtype: np.dtype[Any] = block.dtype
+    if dtype.kind in "biuf" and dtype.itemsize <= 8 and dtype_name(block) != "longdouble":
+        return dtype.newbyteorder("=")
+    return np.dtype(precision_of(block))
+
+
+def stored_values(array: Array) -> Array:
+    """Return a sparse matrix's stored values, and a dense array as it is."""
+    return array.data if is_sparse(array) else array
+
+
+def stored_bytes(block: Array) -> int:
+    """Return the bytes of a dense or CSR block."""
+    parts = (block.data, block.indices, block.indptr) if is_sparse(block) else (block,)
+    return sum(int(part.nbytes) for part in parts)
+
+
+def non_finite_entries(block: Any) -> tuple[Host, Host]:
+    """Return the rows and columns of each NaN and infinity in a block on the host."""
+    if not is_sparse(block):
+        rows, columns = np.nonzero(~np.isfinite(block))
+        return rows, columns
+    stored = block.tocoo()
+    bad = ~np.isfinite(stored.data)
+    return stored.row[bad], stored.col[bad]
+
+
 def layout(block: Host) -> Literal["C", "F"]:
     """Return the order in which a copy of this block is quickest to make."""
     by_column = abs(block.strides[0]) < abs(block.strides[1]) and not block.flags.c_contiguous
@@ -58,57 +84,8 @@ def is_foreign(array: Array) -> bool:
     return not isinstance(array, np.ndarray | np.generic) and is_array_api_obj(array)
 
 
-def is_traced(array: Array) -> bool:
-    """Tell whether the array stands for others: its library records or maps what is done to it."""
-    if isinstance(array, np.ndarray):
-        return False
-    if not is_torch_array(array):
-        return is_instance(array, "jax.core", "Tracer")
-    torch = sys.modules["torch"]
-    if torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():
-        return True
-    proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")  # What torch.export records by.
-    return getattr(proxies, "get_proxy_mode", lambda: None)() is not None
-
-
-def cannot_trace(what: str) -> TypeError:
-    """Return the error for work on a traced array that needs its values."""
-    return TypeError(
-        f"{what} cannot be traced, as by torch.jit.trace, torch.func or jax.jit. Fit outside the "
-        "traced function. Inside it, give one array to transform, inverse_transform, "
-        "reconstruction_error or score_samples, with no out= or set_output."
-    )
-
-
-def full_precision(array: Array) -> AbstractContextManager[Any]:
-    """Return a context in which JAX multiplies float32 as float32, and not as TF32 or bfloat16."""
-    if is_torch_array(array):
-        return nullcontext()
-    context: AbstractContextManager[Any] = sys.modules["jax"].default_matmul_precision("highest")
-    return context
-
-
-def needs_gradient(array: Array) -> bool:
-    """Tell whether results for this array must stay in its library's graph or trace."""
-    if isinstance(array, np.ndarray):
-        return False
-    if is_traced(array) or getattr(array, "requires_grad", False):
-        return True
-    if not is_torch_array(array):
-        return False
-    return sys.modules["torch"].autograd.forward_ad.unpack_dual(array).tangent is not None
-
-
-def detach(array: Array) -> Array:
-    """Return the array outside any graph of gradients."""
-    if is_traced(array):
-        raise cannot_trace("A result that is not an array of X's library")
-    return array.detach() if needs_gradient(array) else array
-
-
 def _location(array: Array) -> tuple[int, int]:
-    if is_sparse(array):
-        array = array.data
+    array = stored_values(array)
     if not is_foreign(array) or is_traced(array):
         return _DLPACK_HOST[0], 0  # A traced array has no memory that could be borrowed.
     if is_jax_array(array) and len(array.devices()) > 1:
@@ -201,8 +178,7 @@ def download(result: Any) -> Any:
 
 def like(result: Array, example: Array) -> Array:
     """Return `result` in the library and on the device of `example`; NumPy if it has none."""
-    if is_sparse(example):
-        example = example.data
+    example = stored_values(example)
     if not is_foreign(example):
         return to_host(result)
     xp, gpu = array_namespace(example), gpu_index(example)
@@ -240,7 +216,11 @@ def copy(block: Array) -> Array:
     with at_home(block):
         if is_foreign(block):
             return array_namespace(block).asarray(block, copy=True)
-        return block.copy() if is_sparse(block) else np.array(block)
+        return (
+            np.array(block, subok=np.ma.isMA(block))
+            if isinstance(block, np.ndarray)
+            else block.copy()
+        )
 
 
 def concatenate(blocks: list[Array], axis: int = 0) -> Array:
@@ -248,9 +228,26 @@ def concatenate(blocks: list[Array], axis: int = 0) -> Array:
     if len(blocks) == 1:
         return blocks[0]
     if isinstance(blocks[0], np.ndarray):
-        return np.concatenate(blocks, axis)
+        masked = any(isinstance(block, np.ma.MaskedArray) for block in blocks)
+        return (np.ma.concatenate if masked else np.concatenate)(blocks, axis)
     with at_home(blocks[0]):
         return array_namespace(*blocks).concat(blocks, axis=axis)
+
+
+def stack_rows(blocks: list[Array]) -> Array:
+    """Join blocks of rows of any kinds: on their device if they are alike, and else on the host."""
+    if len(blocks) == 1:
+        return blocks[0]
+    if any(is_sparse(block) for block in blocks):
+        blocks = [to_host(block) for block in blocks]
+        if any(np.ma.is_masked(block) for block in blocks):  # A sparse matrix would drop the mask.
+            return concatenate([block.toarray() if is_sparse(block) else block for block in blocks])
+        parts = [scipy.sparse.csr_array(block.astype(precision_of(block))) for block in blocks]
+        return scipy.sparse.vstack(parts, format="csr")
+    if len({(type(block), block.dtype, gpu_index(block)) for block in blocks}) > 1:
+        blocks = [to_host(block) for block in blocks]
+        blocks = [block.astype(precision_of(block), copy=False) for block in blocks]
+    return concatenate(blocks)
 
 
 def assign(out: Any, rows: slice, values: Array) -> None:
@@ -264,36 +261,3 @@ def assign(out: Any, rows: slice, values: Array) -> None:
         if is_foreign(out) and not is_viewable(out):  # The standard leaves a narrowing undefined.
             values = array_namespace(out).astype(values, out.dtype)
         out[rows, ...] = values
-
-
-def has_addresses(array: Any) -> bool:
-    """Tell whether this is a dense array in main or CUDA memory that `addresses` can locate."""
-    if not is_foreign(array):
-        return isinstance(array, np.ndarray)
-    if is_traced(array) or not hasattr(array, "__dlpack_device__"):
-        return False
-    if is_torch_array(array):
-        return array.device.type in ("cpu", "cuda") and array.layout == sys.modules["torch"].strided
-    in_cupy = "cupy" in sys.modules and dtype_name(array) != "bfloat16"
-    return on_host(array) or (gpu_index(array) is not None and in_cupy)
-
-
-def addresses(array: Array) -> tuple[int, tuple[int, ...], int]:
-    """Return the address of an array's first value, and its strides and item size in bytes."""
-    if is_torch_array(array):
-        size, start = array.element_size(), array.data_ptr()
-        return start, tuple(size * step for step in array.stride()), size
-    if on_host(array):
-        view = np.asarray(array) if is_jax_array(array) else to_host(array)
-        return view.ctypes.data, view.strides, view.itemsize
-    view = array if is_cupy_array(array) else sys.modules["cupy"].from_dlpack(array)
-    return view.data.ptr, view.strides, view.itemsize
-
-
-def owns_memory(array: Array) -> bool:
-    """Tell whether the array's memory is known to be its library's own, and so to map no file."""
-    if not isinstance(array, np.ndarray):
-        if is_torch_array(array) and on_host(array):
-            return bool(array.untyped_storage().resizable() and not array.is_shared())
-        return not on_host(array)
-    return owns_memory(array.base) if isinstance(array.base, np.ndarray) else array.flags.owndata

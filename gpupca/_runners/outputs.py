@@ -7,56 +7,61 @@ from typing import Any
 import numpy as np
 from array_api_compat import array_namespace, is_cupy_array
 
-from .._backends import interchange, memory
-from .._backends.portable import Backend
-from .._core.arrays import Array, Precision
-from . import checks
+from .._arrays import interchange, memory, tracing
+from .._arrays.types import BYTES, Array, Precision
+from .._core import accuracy
+from .._core.backend import Backend
+from .._sources import checks
 from .aliasing import Footprint
 
 
 def checked(
-    backend: Backend, result: Array, rows: Array, dtype: Precision, first_row: int
+    backend: Backend, result: Array, rows: Array, precision: Precision, first_row: int
 ) -> Array:
-    """Return the rows' result in `dtype`, or raise for NaN or infinity in them.
+    """Return the rows' result in `precision`, or raise for NaN or infinity in them.
 
-    NaN survives a product, so the sum of the smaller of the two tells without another pass.
+    NaN survives a product, so the smaller of the two tells without another pass.
     """
-    result = backend.asarray(result, dtype)
+    result = backend.asarray(result, precision)
     width = math.prod(result.shape[1:])
     # Rows of another kind than the result are sparse, or were left on a GPU.
     by_rows = type(rows) is type(result) and not 0 < width <= rows.shape[1]
-    if not math.isfinite(backend.total(backend.asarray(rows, dtype) if by_rows else result)):
+    if not backend.all_finite(backend.asarray(rows, precision) if by_rows else result):
         checks.refuse_non_finite(rows, first_row, None)
-        if not all_finite(backend, result):  # Or else only the sum overflowed.
-            raise checks.overflow()
+        if not backend.all_finite(result):
+            raise accuracy.overflow()
     return result
 
 
-def all_finite(backend: Backend, array: Array) -> bool:
-    """Tell whether no value is NaN or infinite."""
-    return bool(backend.xp.all(backend.xp.isfinite(array)))
-
-
-def allocate(backend: Backend, shape: tuple[int, ...], dtype: Precision, example: Array) -> Array:
+def allocate(
+    backend: Backend, shape: tuple[int, ...], precision: Precision, example: Array
+) -> Array:
     """Return an empty output, or refuse one that the back end's memory cannot hold."""
-    size = math.prod(shape) * (4 if dtype == "float32" else 8)
-    if size > memory.NEGLIGIBLE and size > (free := backend.free_memory()):
+    size = math.prod(shape) * BYTES[precision]
+    if size > memory.NEGLIGIBLE_BYTES and size > (free := backend.free_memory()):
         remedy = "Pass fewer rows, or give transform a memory map, h5py or Zarr array as out=."
         raise memory.too_large("The output", size, free, f"{remedy} {backend.memory_advice}")
-    return backend.output(shape, dtype, example)
+    return backend.output(shape, precision, example)
 
 
 def deliver(backend: Backend, result: Array, example: Array) -> Array:
     """Return a result in the library and on the device of `example`, in memory that lasts."""
-    with backend.lasting():
+    with backend.callers_memory():
         delivered = interchange.like(result, example)
-        return delivered.copy() if delivered is result and is_cupy_array(result) else delivered
+        return backend.hand_out(result) if delivered is result else delivered
 
 
-def check_out(out: Any, X: Any, rows: int | None, precision: Precision, width: int) -> None:
+def join(backend: Backend, results: Iterable[tuple[slice, Array]], example: Array) -> Array:
+    """Return the results for a stream of unknown length as one array, where `example` is."""
+    parts = [deliver(backend, part, example) for _, part in results]
+    with backend.callers_memory():
+        return interchange.concatenate(parts)
+
+
+def check_out(out: Any, X: Any, rows: int | None, width: int) -> None:
     """Refuse an `out` that cannot take the scores of X."""
-    if interchange.is_traced(X) or interchange.is_traced(out):
-        raise interchange.cannot_trace("out=")
+    if tracing.is_traced(X) or tracing.is_traced(out):
+        raise tracing.cannot_trace("out=")
     shape, dtype = tuple(getattr(out, "shape", ())), getattr(out, "dtype", type(out))
     if (
         shape[1:] != (width,)
@@ -76,7 +81,7 @@ def write(out: Any, rows: slice, scores: Array) -> None:
     if math.prod(scores.shape) and limit < interchange.largest_value(scores):
         xp = array_namespace(scores)
         with interchange.at_home(scores):
-            peak = float(xp.max(xp.abs(interchange.detach(scores))))
+            peak = float(xp.max(xp.abs(tracing.detach(scores))))
         if peak > limit:
             wider = "float32" if peak <= float(np.finfo("float32").max) else "float64"
             raise ValueError(

@@ -1,0 +1,44 @@
+"""The array types that the package speaks of."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+#: An array of any library. The Array API has no common static type.
+Array: TypeAlias = Any
+#: A NumPy array: eigenvalues, per-column statistics and other small results.
+Host: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+Precision: TypeAlias = Literal["float32", "float64"]
+#: Which rows or columns a block holds, and how to read it.
+Read: TypeAlias = tuple[slice, Callable[[], Array]]
+
+EPS: dict[Precision, float] = {"float32": 2.0**-23, "float64": 2.0**-52}
+#: NumPy takes a fifth of a microsecond to parse a name, which adds up in a call on one row.
+DTYPES: dict[Precision | None, Any] = {
+    "float32": np.dtype("f4"),
+    "float64": np.dtype("f8"),
+    None: None,
+}
+BYTES: dict[Precision, int] = {"float32": 4, "float64": 8}
+
+
+def is_sparse(array: Array) -> bool:
+    """Tell whether this is a SciPy or CuPy sparse matrix."""
+    return hasattr(array, "tocsr")
+
+
+def is_instance(value: Any, module: str, name: str) -> bool:
+    """Test for an optional library's class, without importing a library that is not in use."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def wider(first: Precision, second: Precision) -> Precision:
+    """Return the precision that holds the values of both."""
+    return first if first == second else "float64"
+
+
+def spans(length: int, size: int) -> list[slice]:
+    """Cut ``range(length)`` into slices of `size`, the last one shorter."""
+    return [slice(start, min(start + size, length)) for start in range(0, length, size)]

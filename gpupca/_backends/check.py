@@ -1,0 +1,154 @@
+"""Comparing each method of a back end with the portable one's."""
+
+from collections.abc import Callable, Iterator
+from itertools import product
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from .._arrays import interchange
+from .._arrays.types import EPS, Array, Host, Precision
+from .._core.accuracy import PRODUCT_ERROR
+from .._core.backend import Backend
+from .choice import choose_backend
+
+#: Short, narrow, wide, and longer than one product of a scatter.
+SHAPES = [(1, 1), (7, 3), (30, 210), (4500, 9)]
+#: A method's name, and a function from a back end to the results of one call.
+Case = tuple[str, Callable[[Backend], Any]]
+
+
+def check_backend(backend: type[Backend] | Backend | str) -> None:
+    """Check that each method of a back end agrees with the portable one on NumPy.
+
+    Each is called on several shapes and layouts, in float64, and in float32 if the back end has
+    `exact_float32`. None may write to its arguments.
+
+    Parameters
+    ----------
+    backend : Backend subclass or instance, "cpu" or "cuda"
+        Anything that `device` takes.
+
+    Raises
+    ------
+    AssertionError
+        For the first method that fails or differs. The message names it, and its input.
+
+    Examples
+    --------
+    >>> from gpupca.backends import Backend, check_backend
+    >>> class Halved(Backend):
+    ...     def scatter(self, rows):
+    ...         return rows.T @ rows / 2
+    >>> check_backend(Halved)
+    Traceback (most recent call last):
+    AssertionError: scatter, on 1 x 1 float64 rows in C order: it is off by 5e-01 of its size
+    """
+    theirs, reference = (choose_backend(kind, np.empty(0)) for kind in (backend, Backend))
+    precisions: list[Precision] = ["float64", "float32"] if theirs.exact_float32 else ["float64"]
+    with theirs.active():
+        if not theirs.free_memory() > 0:
+            raise AssertionError("free_memory: it reports none")
+        for precision, shape, order in product(precisions, SHAPES, "CF"):
+            # A float64 sum may run down all the rows. In float32 that would gather a bias.
+            roundings = PRODUCT_ERROR * theirs.scatter_rounding
+            allowed = EPS[precision] * (roundings + (shape[0] if precision == "float64" else 0))
+            rows = np.random.default_rng(0).normal(1, 1, shape).astype(precision, order=order)  # type: ignore[call-overload]
+            for name, call in _cases(rows, precision):
+                where = f"{name}, on {shape[0]} x {shape[1]} {precision} rows in {order} order"
+                try:
+                    _compare(theirs, call(theirs), call(reference), allowed)
+                except Exception as error:
+                    raise AssertionError(f"{where}: {error}") from error
+
+
+def _compare(backend: Backend, found: Any, expected: Any, allowed: float) -> None:
+    if isinstance(expected, tuple):
+        for found_part, expected_part in zip(found, expected, strict=True):
+            _compare(backend, found_part, expected_part, allowed)
+        return
+    found, expected = np.asarray(backend.to_host(found), float), np.asarray(expected, float)
+    if found.shape != expected.shape:
+        raise AssertionError(f"its result has shape {found.shape}, not {expected.shape}")
+    error = np.abs(found - expected).max() / (np.abs(expected).max() or 1)
+    if not error <= allowed:
+        raise AssertionError(f"it is off by {error:.0e} of its size")
+
+
+def _calling(name: str, *arguments: Any, then: Callable[[Backend, Any], Any] | None = None) -> Case:
+    """Return the case that calls a method, with its NumPy and SciPy arguments on the device."""
+
+    def call(backend: Backend) -> Any:
+        arrays = [i for i, value in enumerate(arguments) if hasattr(value, "shape")]
+        loaded = list(arguments)
+        for index in arrays:
+            loaded[index] = backend.load(interchange.copy(arguments[index]))
+        result = getattr(backend, name)(*loaded)
+        for index in arrays:
+            after = backend.to_host(backend.densify(loaded[index]))
+            if not np.array_equal(after, _dense(arguments[index]), equal_nan=True):
+                raise AssertionError("it writes to an argument")
+        return result if then is None else then(backend, result)
+
+    return name, call
+
+
+def _dense(array: Array) -> Host:
+    return array if isinstance(array, np.ndarray) else array.toarray()
+
+
+def _cases(rows: Host, precision: Precision) -> Iterator[Case]:
+    (n_rows, n_columns), rng = rows.shape, np.random.default_rng(1)
+    shift, weights = rows[0] / 2, rng.random(n_rows).astype(precision)
+    thin, csr = (
+        rng.random((n_columns, 2)).astype(precision),
+        scipy.sparse.csr_matrix(rows * (rows > 1)),
+    )
+
+    yield "asarray", lambda backend: backend.asarray(rows, "float64")
+    yield "load", lambda backend: backend.asarray(backend.load(backend.view(rows > 1)), precision)
+    yield "empty", lambda backend: np.array(backend.empty(rows.shape, precision).shape)
+    yield _calling("densify", csr)
+    yield _calling("scatter", rows)
+    yield _calling("sums", rows, None)
+    yield _calling("sums", rows, weights)
+    yield _calling("squares", rows)
+    yield _calling("subtract", rows, shift, precision)
+    yield _calling("subtract", np.abs(9 * rows).astype("uint8"), None, "float64")
+    for block in (rows, csr):
+        yield _calling("product", block, thin)
+        for root_weights, with_scatter in product((None, weights), (True, False)):
+            arguments = (block, shift, root_weights, precision, with_scatter)
+            yield _calling("shifted_sums", *arguments, then=lambda _, sums: sums[:2])
+    for value in (1, np.finfo(precision).max, np.nan, -np.inf):
+        spoiled = rows.copy("K")
+        spoiled[-1, :] = value
+        yield _calling("all_finite", spoiled)
+    if precision == "float64":
+        yield from _float64_cases(rows, thin)
+
+
+def _float64_cases(rows: Host, thin: Host) -> Iterator[Case]:
+    scatter, count = rows.T @ rows, min(2, *rows.shape)
+
+    def squared(backend: Backend, triangle: Array) -> Host:
+        factor = backend.to_host(triangle)
+        product: Host = np.triu(factor).T @ factor  # The signs of its rows are free.
+        return product
+
+    def recomposed(backend: Backend, pairs: tuple[Host, Array]) -> tuple[Host, ...]:
+        values, vectors = pairs[0][:count], backend.to_host(pairs[1])
+        return values, vectors @ vectors.T, vectors @ scatter @ vectors.T
+
+    def add_outer(backend: Backend) -> Array:
+        total = backend.asarray(scatter.copy())
+        backend.add_outer(total, thin[:, 0], -1)
+        backend.add_outer(total, thin[:, 1], +1, backend.asarray(scatter))
+        return total
+
+    yield _calling("matmul", rows, thin)
+    yield _calling("triangle", rows, then=squared)
+    yield _calling("eigh", scatter, count, then=recomposed)
+    yield "eigh", lambda backend: recomposed(backend, backend.eigh(scatter.copy(), count))
+    yield "add_outer", add_outer

@@ -1,0 +1,106 @@
+"""The moments of one block, on any back end: one pass, which also finds NaN and infinity."""
+
+import math
+
+import numpy as np
+
+from .._arrays.types import Array, Host, Precision, is_sparse
+from . import accuracy, sparse
+from .backend import Backend, diagonal
+from .moments import Moments
+
+#: Each try moves the shift to the mean that the last one found.
+SHIFT_TRIES = 3
+#: The shift comes from this share of a block's rows, within these numbers of them.
+SAMPLE_SHARE, FEWEST_SAMPLED, MOST_SAMPLED = 1 / 16, 8, 256
+
+
+class NonFiniteError(ArithmeticError):
+    """A block gave NaN or infinity. The runner finds the value to blame."""
+
+
+def block_moments(
+    backend: Backend, block: Array, weights: Host | None, precision: Precision, with_scatter: bool
+) -> Moments:
+    """Return a block's moments.
+
+    Products are taken about a shift near the mean and corrected afterwards. That is as accurate
+    as centring first, without the extra pass.
+    """
+    xp, (n_rows, n_columns) = backend.xp, block.shape
+    weight = float(n_rows if weights is None else weights.sum())
+    stays_sparse = is_sparse(block) and not with_scatter
+    precision = "float64" if stays_sparse else precision
+    root_weights = None if weights is None else backend.asarray(np.sqrt(weights), precision)
+    # Shifting a sparse column fills it in, so that waits until the column is seen to need it.
+    shift = (
+        xp.zeros(n_columns) if stays_sparse else _sample_mean(backend, block, weights, precision)
+    )
+
+    for attempt in range(1, SHIFT_TRIES + 1):
+        if stays_sparse:
+            (sums, scatter), peak = sparse.column_sums(backend, block, shift, root_weights), None
+        else:
+            sums, scatter, peak = backend.shifted_sums(
+                block, shift, root_weights, precision, with_scatter
+            )
+        vectors = xp.concat([backend.asarray(shift, "float64"), sums, diagonal(scatter)])
+        anchor, total, energy = backend.to_host(vectors).reshape(3, -1)
+        if precision == "float32" and not _is_within_float32(backend, block, anchor, energy):
+            return block_moments(backend, block, weights, "float64", with_scatter)
+        if not math.isfinite(energy.sum()):
+            raise NonFiniteError
+        offset = total / weight
+        poor = accuracy.poorly_shifted(weight, offset, energy)
+        if attempt == SHIFT_TRIES or not poor.any():
+            break
+        shift = backend.asarray(anchor + offset * poor, precision)
+
+    correction = offset * weight**0.5
+    if with_scatter:
+        backend.add_outer(scatter, correction, -1)
+    return Moments(
+        count=n_rows,
+        weight=weight,
+        weight_squares=weight if weights is None else float(weights @ weights),
+        anchor=anchor,
+        offset=offset,
+        squares=energy - correction * correction,
+        scatter=scatter if with_scatter else None,
+        energy=energy,
+        peak=0.0 if peak is None else backend.to_host(peak).astype(float),
+    )
+
+
+def _sample_mean(
+    backend: Backend, block: Array, weights: Host | None, precision: Precision
+) -> Array:
+    """Estimate the mean from a few rows, exactly for a constant column."""
+    n_rows = block.shape[0]
+    size = min(n_rows, max(min(int(n_rows * SAMPLE_SHARE), MOST_SAMPLED), FEWEST_SAMPLED))
+    if weights is None:
+        odd_step = n_rows // size | 1  # An even one could keep step with a pattern in the rows.
+        sample = block[::odd_step, :]
+    else:
+        running_weight = np.cumsum(weights)
+        picks = np.searchsorted(running_weight, (np.arange(size) + 0.5) / size * running_weight[-1])
+        sample = sparse.take(backend, block, picks, axis=0)
+    sample = backend.asarray(backend.densify(sample), precision)
+    return sample[0, :] + backend.xp.sum(sample - sample[0, :], axis=0) / sample.shape[0]
+
+
+def _is_within_float32(backend: Backend, block: Array, shift: Host, energy: Host) -> bool:
+    """Tell whether no product overflowed, and columns with no energy really are constant."""
+    least, most = accuracy.FLOAT32_SQUARES
+    if not energy.max() < most:
+        return False
+    if energy.min() > least:
+        return True
+    faint = np.flatnonzero(energy <= least)
+    columns, level = sparse.take(backend, block, faint, axis=1), backend.asarray(shift[faint])
+    for span in backend.chunks(*columns.shape):
+        # In float64, since a GPU takes float32 values under 1e-38 for 0.
+        deviations = backend.subtract(backend.densify(columns[span, :]), level, "float64")
+        if float(backend.xp.sum(abs(deviations))) != 0:
+            return False
+    return True

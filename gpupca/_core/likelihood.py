@@ -1,0 +1,143 @@
+"""One model as probabilistic PCA (Tipping and Bishop, 1999): residuals, densities, covariance."""
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from .._arrays.types import EPS, Array, Host, Precision
+from . import accuracy, rank
+from .backend import Backend
+from .model import Model
+from .projection import RowFunction, safe_precision
+from .tiles import Centring, Tile
+
+#: Axes this close to orthonormal are so but for their rounding.
+ORTHONORMAL = 1e-4
+
+
+def squared_errors(
+    model: Model, backend: Backend, precision: Precision, n_values: int
+) -> RowFunction:
+    """Prepare `reconstruction_error`."""
+    count, n_columns = model.axes.shape
+    smallest = model.noise if count < n_columns else np.inf
+    return _distances(model, backend, precision, 1.0, None, smallest)
+
+
+def log_likelihoods(
+    model: Model, backend: Backend, precision: Precision, n_values: int
+) -> RowFunction:
+    """Prepare `score_samples`."""
+    count, n_columns = model.axes.shape
+    variances = _invertible_variances(model)
+    # Measuring in units of the smallest variance keeps the squares within float32's range.
+    unit = model.noise if count < n_columns else variances.min()
+    log_determinant = np.log(variances).sum() + (n_columns - count) * np.log(unit)
+    constant = float(log_determinant + n_columns * np.log(2 * np.pi))
+    distances = _distances(model, backend, precision, unit**0.5, unit / variances, unit)
+    return lambda rows: -0.5 * (distances(rows) + constant)
+
+
+def covariance(model: Model) -> Host:
+    """Return the covariance matrix."""
+    return _matrix(model, np.maximum(model.variances.astype(float), model.noise), model.noise)
+
+
+def inverse_covariance(model: Model) -> Host:
+    """Return the inverse of `covariance`, which has the same axes."""
+    count, n_columns = model.axes.shape
+    variances = _invertible_variances(model)
+    return _matrix(model, 1 / variances, 1 / model.noise if count < n_columns else 0.0)
+
+
+def diagonalized(model: Model) -> Model:
+    """Return the same covariance on orthonormal axes, which edited ones may not be."""
+    if _is_orthonormal(model.axes):
+        return model
+    signal = np.sqrt(np.maximum(model.variances.astype(float) - model.noise, 0))
+    _, singular, axes = np.linalg.svd(signal[:, None] * model.axes, full_matrices=False)
+    return model._replace(axes=axes, variances=singular**2 + model.noise)
+
+
+def _is_orthonormal(axes: Host) -> bool:
+    """Judge the axes by what they do to one arbitrary vector, which is cheap."""
+    probe = np.cos(np.arange(len(axes)) ** 2.0).astype(axes.dtype)
+    return bool(np.abs(axes @ (probe @ axes) - probe).max(initial=0) < ORTHONORMAL)
+
+
+def _invertible_variances(model: Model) -> Host:
+    variances: Host = np.maximum(model.variances.astype(float), model.noise)
+    axes, (count, n_columns) = model.axes.astype(float, copy=False), model.axes.shape
+    rounding, left = model.rounding(np), model.noise * (n_columns - count)
+    if rank.is_null(axes, variances, rounding).any() or (
+        count < n_columns
+        and rank.is_null_residual(np, axes, variances, left, None, rounding, EPS[model.precision])
+    ):
+        raise np.linalg.LinAlgError(
+            "The model's covariance is singular, so it has no precision or likelihood: its "
+            f"{count} components leave no variance in some of the {n_columns} directions. "
+            "Fit fewer components than the rank of the data."
+        )
+    return variances
+
+
+def _is_faint(model: Model, variance: float) -> bool:
+    """Tell whether the rounding of float32 axes would show beside this variance."""
+    largest = 0.0 if model.variances is None else float(model.variances.max(initial=0))
+    return bool(variance < accuracy.FLOAT32_NOISE * largest)
+
+
+def _exact_axes(model: Model) -> Host:
+    """Return the axes in float64, orthonormal again if only rounding kept them from it."""
+    axes: Host = model.axes.astype(float, copy=False)
+    if model.axes.dtype == np.float32 and _is_orthonormal(model.axes):
+        # Cholesky QR works in order, so that a small component takes nothing from a large one.
+        factor = np.linalg.cholesky(axes @ axes.T)
+        axes = solve_triangular(factor, axes, lower=True, check_finite=False)
+    return axes
+
+
+def _matrix(model: Model, along_axes: Host, elsewhere: float) -> Host:
+    """Return the symmetric matrix with these eigenvalues along the axes, and off them."""
+    dtype = np.result_type(model.variances, np.float32)
+    faint = _is_faint(model, model.noise or model.variances.astype(float).min(initial=np.inf))
+    axes = _exact_axes(model) if faint else model.axes.astype(dtype, copy=False)
+    matrix: Host = (axes.T * (along_axes - elsewhere).astype(axes.dtype)) @ axes
+    matrix.flat[:: len(matrix) + 1] += elsewhere
+    return matrix.astype(dtype, copy=False)
+
+
+def _distances(
+    model: Model,
+    backend: Backend,
+    precision: Precision,
+    unit: float,
+    score_weights: Host | None,
+    smallest: float,
+) -> RowFunction:
+    """Prepare each row's squared residual plus its weighted squared scores, in `unit`.
+
+    `smallest` is the least variance that they must resolve.
+    """
+    (count, n_columns), faint = model.axes.shape, _is_faint(model, smallest)
+    beyond_mixing = faint and smallest < accuracy.BEYOND_MIXING * float(model.variances.max())
+    twice = beyond_mixing and _is_orthonormal(model.axes)
+    precision = "float64" if faint else safe_precision(model, precision)
+    scale = unit * (np.ones(n_columns) if model.scale is None else model.scale)
+    centring = Centring.split(model.mean, None, scale, precision).on(backend)
+    axes = backend.asarray(_exact_axes(model) if faint else model.axes, precision)
+    weights = None if score_weights is None else backend.asarray(score_weights, precision)
+
+    def distances(rows: Array) -> Array:
+        rows = Tile(backend, backend.densify(rows), centring, precision).dense()
+        scores = rows @ axes.T
+        total = 0.0 if weights is None else (scores * scores) @ weights
+        if weights is None or count < n_columns:
+            # |row|² - |scores|² would cancel where the model fits well.
+            residuals = scores @ axes
+            residuals -= rows
+            if twice:  # Or the rounding of the largest columns would swamp the others.
+                residuals -= (residuals @ axes.T) @ axes
+            total = total + backend.squares(residuals.T)
+        return total
+
+    return distances

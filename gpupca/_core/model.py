@@ -1,0 +1,94 @@
+"""A fitted PCA, or a stack of them: the maps between rows and scores."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._arrays.types import Array, Precision
+from . import accuracy, rank
+from .backend import Backend
+
+
+class Model(NamedTuple):
+    """Arrays of one library. Any leading axes are a stack of models."""
+
+    #: Shape (..., p), as is the scale.
+    mean: Array
+    scale: Array | None
+    #: Shape (..., k, p).
+    axes: Array
+    #: Shape (..., k). None for a model that was put together without them, and does not need them.
+    variances: Any
+    noise: Array
+    whiten: bool
+    #: The number of rows that were fitted, and the precision of their values.
+    n_rows: float
+    precision: Precision
+
+    def encoder(self, xp: Any) -> tuple[Array, Array]:
+        """Return the shift and the matrix of ``scores = (rows - shift) @ matrix.mT``.
+
+        They are kept apart, so that a large mean can cancel before the product.
+        """
+        matrix = self.axes
+        if self.whiten and matrix.shape[-2]:
+            matrix = matrix * self._whitening(xp)[..., None]
+        return self.mean, matrix if self.scale is None else matrix / self.scale[..., None, :]
+
+    def decoder(self, xp: Any) -> tuple[Array, Array]:
+        """Return the shift and the matrix of ``rows = scores @ matrix + shift``."""
+        matrix = self.axes * xp.sqrt(self.variances)[..., None] if self.whiten else self.axes
+        return self.mean, matrix if self.scale is None else matrix * self.scale[..., None, :]
+
+    def scaled_mean(self) -> Array:
+        """Return the mean in the units of the axes."""
+        return self.mean if self.scale is None else self.mean / self.scale
+
+    def rounding(self, xp: Any) -> Array:
+        """Return the variance in each column that rounding may account for: shape (..., p)."""
+        axes, variances = _in_float64(self.axes), _in_float64(self.variances)
+        noise = self.noise if isinstance(self.noise, float) else self.noise[..., None]
+        columns = (variances[..., None, :] @ (axes * axes))[..., 0, :] + noise
+        return accuracy.column_rounding(
+            xp, columns, self.scaled_mean(), self.n_rows, self.precision
+        )
+
+    def _whitening(self, xp: Any) -> Array:
+        """Return the factor that gives each score unit variance, and 0 for a null component."""
+        variances = _in_float64(self.variances)
+        if isinstance(self.noise, float):  # For one model on the host, a bound spares the test.
+            total, mean = variances.sum() + self.noise * len(self.mean), self.scaled_mean()
+            if variances.min() > accuracy.most_rounding(total, mean, self.n_rows, self.precision):
+                return variances**-0.5
+        null = rank.is_null(_in_float64(self.axes), variances, self.rounding(xp))
+        return 1 / xp.sqrt(xp.where(null, xp.inf, variances))
+
+
+def _in_float64(array: Array) -> Array:
+    """Widen an estimator's attribute. A stack's arrays are as wide as their device allows."""
+    return array.astype(float, copy=False) if isinstance(array, np.ndarray) else array
+
+
+def public_attributes(
+    backend: Backend, model: Model, squares: Array, total: Array, stored: Precision
+) -> dict[str, Any]:
+    """Return a float64 model's attributes, by their public names and in their public precision.
+
+    `squares` are the kept squared singular values, and `total` is the sum of all: shape (..., 1).
+    `stored` is the precision for the variances.
+    """
+    xp, precision = backend.xp, model.precision
+    ratios = squares / xp.where(total > 0, total, xp.ones_like(total))
+    noise = backend.asarray(model.noise, stored)
+    return {
+        "components_": backend.asarray(model.axes, precision),
+        "explained_variance_": backend.asarray(model.variances, stored),
+        "explained_variance_ratio_": backend.asarray(ratios, precision),
+        "singular_values_": backend.asarray(xp.sqrt(squares), stored),
+        "noise_variance_": noise[()] if noise.ndim == 0 else noise,
+        "mean_": model.mean,
+        "scale_": model.scale,
+        "n_components_": model.axes.shape[-2],
+        "n_features_in_": model.axes.shape[-1],
+        "n_samples_": model.n_rows,
+    }

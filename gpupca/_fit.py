@@ -1,0 +1,294 @@
+"""Read this first. Every fit is here: choose a device, plan, try each step, build the model."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ._arrays.interchange import precision_of, to_host
+from ._arrays.types import BYTES, EPS, Array, Host
+from ._backends.choice import choose_backend, host_backend
+from ._core import accuracy, rank, selection
+from ._core.backend import Backend
+from ._core.model import Model, public_attributes
+from ._core.moments import Moments
+from ._core.spectrum import Shortfall, orient
+from ._core.stats import ColumnStats
+from ._plan import costs
+from ._plan.options import Options, SolverName
+from ._plan.plan import Machine, Step, expected_seconds, plan_for, shortage
+from ._runners import kept, open_runner, outputs
+from ._runners.local import Runner
+from ._solvers.covariance import covariance_eigh
+from ._solvers.gram import gram_eigh
+from ._solvers.krylov import krylov
+from ._solvers.matrix import Solved
+from ._solvers.one_pass import solve_moments, without_entry_rounding
+from ._solvers.pilot import sample_needs_float64
+from ._solvers.qr import full_svd
+from ._solvers.remainder import remainder_by_difference
+from ._solvers.stacked import solve_stack
+from ._sources import checks
+from ._sources.covariance import covariance_moments
+from ._sources.dask import DaskSource
+from ._sources.source import Description, Source
+
+SOLVERS: dict[SolverName, Callable[[Runner, Options, Step], Solved | Shortfall]] = {
+    "covariance_eigh": covariance_eigh,
+    "gram_eigh": gram_eigh,
+    "krylov": krylov,
+    "full": full_svd,
+}
+#: Up to this width the covariance solver serves any number of rows, so they need no counting.
+NARROW = 2048
+#: A fit of fewer operations is not worth even an estimate of its time on a GPU.
+FEWEST_GPU_OPERATIONS = 2e8
+
+
+class Fit(NamedTuple):
+    """The result of a fit."""
+
+    #: By their public names.
+    attributes: dict[str, Any]
+    #: The number of directions over which the noise variance is the mean.
+    noise_directions: float
+    #: Without their scatter.
+    moments: Moments
+
+
+# Rows
+
+
+@contextmanager
+def fitting(
+    source: Source,
+    weights: Host | None,
+    options: Options,
+    *,
+    will_reread: bool = False,
+    warn: bool = True,
+) -> Iterator[tuple[Fit, Runner]]:
+    """Fit the rows. The runner stays open, with any blocks that it keeps, for a transform."""
+    source, options = _ready_to_plan(source, weights, options)
+    data = source.describe(weights)
+    with runner_to_fit(source, weights, data, options, warn=warn) as runner:
+        if will_reread:
+            runner.will_reread()
+        yield _try_steps(runner, options, plan_for(data, options, runner.backend)), runner
+
+
+def runner_to_fit(
+    source: Source, weights: Host | None, data: Description, options: Options, *, warn: bool
+) -> Runner:
+    """Choose the device. With "auto", host data goes to a GPU if the planner expects a gain."""
+    job = None
+    if data.n_stored() * min(data.n_rows, data.n_columns) >= FEWEST_GPU_OPERATIONS:
+        # A share of the variance may need any number of components.
+        at_worst = replace(options, n_components=options.count)
+        job = partial(expected_seconds, data, at_worst), source.n_stored() * BYTES[data.precision]
+    return open_runner(source, weights, options.device, options.progress, job=job, warn=warn)
+
+
+def _ready_to_plan(
+    source: Source, weights: Host | None, options: Options
+) -> tuple[Source, Options]:
+    """Learn the number of rows where the plan depends on it, and check the options against it."""
+    if not source.rereadable and options.solver == "auto":
+        blocks, source = kept.copy_if_smaller(source)
+        if blocks:
+            source = kept.reopen(blocks)
+            checks.check_weight_count(weights, source.n_rows)
+    if source.n_columns > NARROW or options.solver not in ("auto", "covariance_eigh"):
+        source = source.counted()
+    n_rows = source.n_rows if weights is None else int(np.count_nonzero(weights))
+    if n_rows == 0:
+        raise checks.no_weight()
+    options.check_shape(np.inf if n_rows is None else n_rows, source.n_columns)
+    if n_rows is None and options.solver == "auto" and source.rereadable:
+        options = replace(options, solver="covariance_eigh")
+    return source, options
+
+
+def _try_steps(runner: Runner, options: Options, steps: list[Step]) -> Fit:
+    """Try each step in turn, until one meets the accuracy promise."""
+    tried: list[dict[str, Any]] = []
+    too_slow = None
+    for step in steps:
+        if step.solver == too_slow:
+            continue
+        float32_scatter = (step.solver, step.precision) == ("covariance_eigh", "float32")
+        if float32_scatter and sample_needs_float64(runner, options):
+            tried.append(_report(step, "skipped"))
+            continue
+        if step.solver != "covariance_eigh":
+            runner.will_reread()
+        runner.reserve(step.memory)
+        passes, operations = runner.passes, runner.operations
+        result = SOLVERS[step.solver](runner, options, step)
+        outcome = result.value if isinstance(result, Shortfall) else "done"
+        tried.append(_report(step, outcome, runner.passes - passes, runner.operations - operations))
+        if isinstance(result, Solved):
+            return _finish(result, options, runner.backend, runner.device_name, tried)
+        too_slow = step.solver if result is Shortfall.PACE else too_slow
+    raise MemoryError(
+        "The iteration did not converge in the memory that is free, and a direct solver does not "
+        "fit. Pass a smaller integer as n_components, or a looser tol."
+    )
+
+
+def _report(step: Step, outcome: str, passes: int = 0, operations: float = 0) -> dict[str, Any]:
+    """Return one entry of `steps_`."""
+    return {
+        "solver": step.solver,
+        "precision": step.precision,
+        "outcome": outcome,
+        "passes": passes,
+        "operations": float(operations),
+        "planned_bytes": float(step.memory),
+    }
+
+
+def _finish(
+    solved: Solved,
+    options: Options,
+    backend: Backend,
+    device_name: str,
+    tried: list[dict[str, Any]],
+) -> Fit:
+    """Select components, fix their signs, and derive variances, ratios and noise."""
+    stats, spectrum = solved
+    # Separate rounds of refinement can leave near ties out of order by rounding.
+    values = np.minimum.accumulate(np.maximum(spectrum.values, 0))
+    values[stats.most_rank :] = 0
+    if options.n_components == "mle":
+        count = _count_by_mle(stats, values, to_host(spectrum.axes))
+    else:
+        count = options.count_wanted(stats, values)
+    squares, axes = values[:count], spectrum.axes[:count, :]
+
+    left = spectrum.remainder
+    if left is None:
+        left = remainder_by_difference(stats, values, count)
+    if 0 < left <= stats.most_rounding() and rank.is_null_residual(
+        np, to_host(axes), squares, left, stats.squares, stats.rounding(), EPS["float64"]
+    ):
+        left = 0
+    moments = stats.moments
+    noise_directions = max(
+        min(max(moments.count, moments.effective_count), len(stats.mean)) - count, 0
+    )
+
+    if not isinstance(axes, np.ndarray):  # They travel in their final precision.
+        axes = to_host(backend.asarray(axes, stats.precision))
+    axes = axes.astype(stats.precision, copy=False)
+    model = Model(
+        mean=stats.mean,
+        scale=stats.scale,
+        axes=np.ascontiguousarray(orient(np, axes) if count else axes),
+        variances=squares / stats.divisor,
+        noise=left / stats.divisor / noise_directions if noise_directions else 0.0,
+        whiten=False,
+        n_rows=moments.count,
+        precision=stats.precision,
+    )
+    stored = accuracy.storage_precision(values[:1], stats.divisor, stats.precision)
+    attributes = public_attributes(host_backend(), model, squares, np.array([stats.total]), stored)
+    attributes |= {"solver_": tried[-1]["solver"], "device_": device_name, "steps_": tried}
+    return Fit(attributes, noise_directions, replace(moments, scatter=None))
+
+
+def _count_by_mle(stats: ColumnStats, values: Host, axes: Host) -> int:
+    values, axes = values[: stats.most_components], axes[: stats.most_components]
+    real = ~rank.is_null(axes, values, stats.rounding())
+    if not real.all():  # A model with no noise has unbounded evidence.
+        return int(np.flatnonzero(real).max(initial=0)) + 1
+    return selection.count_by_evidence(values, stats.moments.effective_count)
+
+
+# A scatter that was formed before
+
+
+def fit_scatter(stats: ColumnStats, options: Options) -> Fit:
+    """Fit the moments that a stream has left."""
+    backend = choose_backend(options.device, np.empty(0), warn=False)
+    with backend.active():
+        return _finish_scatter(solve_moments(backend, options, stats), options, backend)
+
+
+def fit_covariance(source: Source, n_rows: int, mean: Any, options: Options) -> Fit:
+    """Fit the covariance matrix that the source holds."""
+    order = source.n_columns
+    data = Description(order, order, source.precision, rereadable=False)
+    if isinstance(source, DaskSource):
+        raise checks.lazy("C")
+    with runner_to_fit(source, None, data, options, warn=True) as runner:
+        backend, needed = runner.backend, costs.square_memory(order)
+        for machine in (Machine.of(host_backend(), needed), Machine.of(backend, needed)):
+            if needed > machine.free_memory:
+                remedy = "Pass the rows to fit instead, with a small integer as n_components."
+                raise shortage("fit_covariance", needed, machine, remedy)
+        moments = covariance_moments(source, host_backend(), n_rows, options.ddof, mean)
+        # A shrunk covariance has more rank than its rows.
+        stats = replace(options.column_stats(moments, source.precision), most_rank=order)
+        return _finish_scatter(
+            without_entry_rounding(solve_moments(backend, options, stats)), options, backend
+        )
+
+
+def _finish_scatter(solved: Solved, options: Options, backend: Backend) -> Fit:
+    step = Step("covariance_eigh", "float64", False, 0, costs.square_memory(len(solved.stats.mean)))
+    return _finish(solved, options, backend, backend.name, [_report(step, "done")])
+
+
+# A stack of matrices
+
+
+def fit_stack(array: Array, options: Options) -> dict[str, Any]:
+    """Fit each matrix, and return the attributes, with leading axes and in the array's library."""
+    *leading, n_rows, n_columns = shape = tuple(array.shape)
+    options.check_shape(n_rows, n_columns)
+    # The results travel back, so the trip counts twice.
+    job = partial(costs.stack_seconds, shape), 2 * 8.0 * np.prod(shape)
+    backend = choose_backend(options.device, array, job=job)
+    with backend.active():
+        attributes = _stack_attributes(backend, array, options)
+        for name in [name for name, value in attributes.items() if hasattr(value, "shape")]:
+            stacked = backend.xp.reshape(attributes[name], (*leading, *attributes[name].shape[1:]))
+            attributes[name] = outputs.deliver(backend, stacked, array)
+            del stacked
+    solver = "covariance_eigh" if n_rows >= n_columns else "gram_eigh"
+    return attributes | {"solver_": solver, "device_": backend.name}
+
+
+def _stack_attributes(backend: Backend, array: Array, options: Options) -> dict[str, Any]:
+    xp, count, (n_rows, n_columns) = backend.xp, options.count or 0, array.shape[-2:]
+    found, precision = solve_stack(backend, array, options), precision_of(array)
+    divisor, noise_directions = n_rows - options.ddof, max(min(n_rows, n_columns) - count, 1)
+    squares, left = found.values[:, :count], xp.sum(found.values[:, count:], axis=1) / divisor
+    model = Model(
+        mean=found.mean,
+        scale=found.scale if options.standardize else None,
+        axes=found.axes,
+        variances=squares / divisor,
+        noise=left / noise_directions,
+        whiten=False,
+        n_rows=n_rows,
+        precision=precision,
+    )
+    null = rank.is_null_residual(
+        xp,
+        model.axes,
+        model.variances,
+        left,
+        found.squares / divisor,
+        model.rounding(xp),
+        EPS["float64"],
+    )
+    model = model._replace(noise=xp.where(null, xp.zeros_like(left), model.noise))
+    stored = accuracy.storage_precision(backend.to_host(squares[:, 0]), divisor, precision)
+    return public_attributes(
+        backend, model, squares, xp.sum(found.values, axis=1, keepdims=True), stored
+    )

@@ -1,0 +1,302 @@
+"""The runner for data in this process: it folds a function over blocks, or maps one over rows."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from .._arrays import interchange, tracing
+from .._arrays.types import Array, Host, Precision, Read, wider
+from .._backends.choice import host_backend
+from .._core import accuracy, sparse, tiles
+from .._core.backend import Backend
+from .._core.blocks import NonFiniteError
+from .._core.projection import Prepare
+from .._sources import checks
+from .._sources.arrays import ArraySource
+from .._sources.source import Source
+from . import outputs
+from .aliasing import Footprint
+from .passes import BlockFunction, Merge, Pass, block_size, merge_present
+from .progress import Progress
+
+T = TypeVar("T")
+
+#: Up to this many values, cutting an array into blocks would take longer than the arithmetic.
+FEW_VALUES = 1 << 16
+#: An output of up to this many values is checked on the host, which spares a GPU one wait.
+SMALL_OUTPUT = 1 << 19
+
+
+class Runner:
+    """All the state of one call: its source, weights and back end, and the blocks that it keeps.
+
+    As a context, it makes the back end active. `first_row` is added to the row numbers in messages.
+    """
+
+    #: What the call has done so far.
+    passes, operations = 0, 0.0
+    #: The bytes that the running solver needs.
+    reserved = 0.0
+    _spare: float | None = None
+    _rereading = _iterating = False
+    _kept_bytes = 0
+
+    def __init__(
+        self,
+        source: Source,
+        backend: Backend,
+        weights: Host | None = None,
+        progress: bool | str = False,
+        first_row: int = 0,
+    ) -> None:
+        self.source, self.backend, self.weights = source, backend, weights
+        #: The precision of the results, which a later block of a stream may raise.
+        self.precision = source.precision
+        self.device_name = backend.name
+        self._first_row, self._progress = first_row, Progress(progress)
+        self._prepared: dict[int, Source] = {}
+        self._kept: dict[tuple[int, int, int], Array] = {}
+
+    def __enter__(self) -> Self:
+        self._active = self.backend.active()
+        self._active.__enter__()
+        return self
+
+    def __exit__(self, *failure: Any) -> None:
+        # Blocks are let go first, so that the back end can give their memory back.
+        self._kept.clear()
+        self._prepared.clear()
+        self._progress.close()
+        self._active.__exit__(*failure)
+
+    # What the caller knows in advance
+
+    def reserve(self, size: float) -> None:
+        """Set aside the bytes that a solver will need."""
+        self.reserved, self._spare = size, None
+
+    def will_reread(self) -> None:
+        """Keep blocks from now on, where the back end finds that worth its memory."""
+        self._rereading = True
+
+    @contextmanager
+    def iterating(self) -> Iterator[None]:
+        """Return the context for many short passes over the same blocks."""
+        self._rereading = self._iterating = True
+        try:
+            with self.backend.holding_threads():
+                yield
+        finally:
+            self._iterating = False
+
+    # Fitting
+
+    def fold(self, function: BlockFunction[T], merge: Merge[T], pass_: Pass) -> T | None:
+        """Merge the function's results over all blocks, in order. None means no row has weight.
+
+        The function never sees a row of weight 0. It and `merge` must be picklable.
+        """
+        total, n_read = None, 0
+        try:
+            for span, result in self._run(partial(self._fold_block, function, pass_.axis), pass_):
+                total, n_read = merge_present(self.backend, merge, total, result), span.stop
+                del result  # Or its memory would be held while the next one is computed.
+        except NonFiniteError:
+            raise self._blame(pass_) from None
+        if self.weights is not None and pass_.axis == 0 and n_read != len(self.weights):
+            raise checks.wrong_weight_count(self.weights, n_read)
+        return total
+
+    def _fold_block(
+        self, function: BlockFunction[T], axis: int, span: slice, block: Array
+    ) -> T | None:
+        rows, columns = (slice(None), span) if axis else (span, slice(None))
+        if self._precision_of(block) == "float64":
+            self.precision = "float64"
+        weights = None if self.weights is None else self.weights[rows]
+        live_block, live_weights = block, weights
+        if weights is not None:
+            if len(weights) < block.shape[0]:
+                raise checks.wrong_weight_count(self.weights, f"at least {span.stop}")
+            if not weights.any():
+                return None
+            if not weights.all():
+                live = np.flatnonzero(weights)
+                live_block, live_weights = sparse.take(self.backend, block, live, 0), weights[live]
+        try:
+            return function(self.backend, live_block, live_weights, columns)
+        except NonFiniteError:
+            if axis == 0:
+                checks.refuse_non_finite(block, self._first_row + span.start, weights)
+            raise
+
+    def first_rows(self, n_rows: int) -> Host | None:
+        """Return a float64 copy of about this many of the first rows, if they are in reach."""
+        _, read = self._recalled(
+            0, *next(iter(self._prepared_source(0).blocks(self.backend, n_rows, 0)))
+        )
+        rows: Host = self.backend.to_host(
+            self.backend.densify(self.backend.load(read())[:n_rows, :])
+        )
+        return rows.astype(float)
+
+    def _blame(self, pass_: Pass) -> ValueError:
+        """Explain a result that is not finite, when the block that gave it could not."""
+        if pass_.axis:  # The first bad value is the first by rows.
+            self.fold(_require_finite, _merge_nothing, Pass())
+        return accuracy.overflow()
+
+    # Applying a model
+
+    def map(self, prepare: Prepare, row_shape: tuple[int, ...], out: Any = None) -> Any:
+        """Apply a row function whose result for one row has shape `row_shape`.
+
+        Returns `out`, or else an array in the input's library.
+        """
+        source, backend = self.source, self.backend
+        width = row_shape[0] if row_shape else 1
+        if out is not None:
+            self.source = source = source.screened(Footprint(out).refuse_overlap)
+        elif self._is_one_piece(width):
+            return self._map_whole(prepare)
+        # A later block of a stream may be more precise than the first.
+        products = backend.product_precision(source.precision if source.rereadable else "float64")
+        function = prepare(backend, products, source.n_stored())
+
+        # Workers write straight into an output that they can reach, and never into a store.
+        whole, writer = out, None
+        if out is None and source.n_rows is not None:
+            home = host_backend() if backend.downloads_results(source.example) else backend
+            shape = (source.n_rows, *row_shape)
+            whole = outputs.allocate(home, shape, source.precision, source.example)
+            if home is backend or 0 < source.n_rows * width <= SMALL_OUTPUT:
+                writer = home
+
+        def map_block(span: slice, block: Array) -> Array:
+            n_rows, precision = block.shape[0], self._precision_of(block)
+            target = whole if writer else backend.empty((n_rows, *row_shape), precision)
+            start = span.start if writer else 0
+            for tile in tiles.cut_to_apply(backend, block, width, dense=not row_shape):
+                rows = block if tile.stop - tile.start == n_rows else block[tile, :]
+                result = function(rows)
+                if writer not in (None, backend):
+                    result = backend.to_host(result)
+                first_row = self._first_row + span.start + tile.start
+                result = outputs.checked(writer or backend, result, rows, precision, first_row)
+                target[start + tile.start : start + tile.stop, ...] = result
+            return target
+
+        operations = 2 * (width if row_shape else source.n_columns // 4)
+        pass_ = Pass(operations=operations, dense=not row_shape, output_width=width)
+        with closing(self._run(map_block, pass_)) as results:
+            if whole is None:
+                return outputs.join(backend, results, source.example)
+            if writer:
+                deque(results, maxlen=0)
+            else:
+                outputs.fill(backend, whole, results)
+        with backend.callers_memory():
+            return interchange.like(whole, source.example) if out is None else out
+
+    def _is_one_piece(self, width: int) -> bool:
+        """Tell whether the input is too small to cut, or is traced, which would freeze the cuts."""
+        source, example = self.source, self.source.example
+        if type(example) is np.ndarray:
+            few = len(example) * max(source.n_columns, width) <= FEW_VALUES
+            return (
+                few
+                and isinstance(source, ArraySource)
+                and not self.backend.downloads_results(example)
+            )
+        if tracing.is_traced(example) and not isinstance(source, ArraySource):
+            raise tracing.cannot_trace("Reading X in blocks")
+        return tracing.is_traced(example)
+
+    def _map_whole(self, prepare: Prepare) -> Array:
+        backend, example, precision = self.backend, self.source.example, self.precision
+        in_numpy = type(example) is np.ndarray
+        function = prepare(
+            backend, backend.product_precision(precision), example.size if in_numpy else 0
+        )
+        rows = backend.load(example)
+        if not in_numpy:
+            return backend.asarray(function(rows), precision)
+        result = outputs.checked(backend, function(rows), rows, precision, self._first_row)
+        return np.ascontiguousarray(backend.to_host(result))
+
+    # One pass
+
+    def _precision_of(self, block: Array) -> Precision:
+        if self.source.rereadable:
+            return self.source.precision
+        return wider(self.source.precision, interchange.precision_of(block))
+
+    def _run(
+        self, function: Callable[[slice, Array], T], pass_: Pass
+    ) -> Generator[tuple[slice, T], None, None]:
+        """Yield the function's result for each block."""
+        backend, axis = self.backend, pass_.axis
+        self._count(pass_)
+        source = self._prepared_source(axis)
+        if any(key[0] != axis for key in self._kept):
+            self._kept, self._kept_bytes = {}, 0
+        size, long = block_size(source, backend, pass_, self.reserved, self._spare_memory)
+        resident = interchange.gpu_index(source.example) is not None
+
+        def run_block(span: slice, block: Array) -> tuple[slice, T]:
+            if self._rereading and not resident:
+                block = self._retained((axis, span.start, span.stop), block)
+            return span, function(span, block)
+
+        reads = (self._recalled(axis, *read) for read in source.blocks(backend, size, axis))
+        with closing(backend.run(run_block, reads, long=long, resident=resident)) as results:
+            for span, result in results:
+                self._progress.report(span, source.length(axis), axis)
+                yield span, result
+                del result
+
+    def _prepared_source(self, axis: int) -> Source:
+        if axis not in self._prepared:
+            self._prepared[axis] = self.source.prepared(self.backend, axis)
+        return self._prepared[axis]
+
+    def _count(self, pass_: Pass) -> None:
+        self.passes += 1
+        self.operations += pass_.operations * self.source.n_stored()
+
+    def _spare_memory(self) -> float:
+        """Ask once for each solver, so that all its passes cut the same blocks."""
+        if self._spare is None:
+            self._spare = self.backend.memory_for_blocks(self.reserved)
+        return self._spare
+
+    def _recalled(self, axis: int, span: slice, read: Callable[[], Array]) -> Read:
+        kept = self._kept.get((axis, span.start, span.stop))
+        if kept is not None:
+            return span, lambda: kept
+        return span, lambda: checks.unmasked_block(read(), self._first_row + span.start, axis)
+
+    def _retained(self, key: tuple[int, int, int], block: Array) -> Array:
+        if key in self._kept:
+            return block
+        kept = self.backend.retain(
+            block, held=self._kept_bytes, reserved=self.reserved, iterating=self._iterating
+        )
+        if kept is None:
+            return block
+        self._kept[key] = kept
+        self._kept_bytes += interchange.stored_bytes(kept)
+        return kept
+
+
+def _require_finite(backend: Backend, block: Array, weights: Host | None, columns: slice) -> None:
+    if not backend.all_finite(backend.asarray(interchange.stored_values(block), "float64")):
+        raise NonFiniteError
+
+
+def _merge_nothing(backend: Backend, first: None, second: None) -> None:
+    return None

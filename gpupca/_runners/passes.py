@@ -1,0 +1,93 @@
+"""What a pass over the data does, and the size of the blocks that follows from that."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias, TypeVar
+
+from .._arrays import interchange
+from .._arrays.memory import NEGLIGIBLE_BYTES
+from .._arrays.types import BYTES, Array, Host
+from .._core.backend import Backend
+from .._core.scheduling import ROWS_PER_COLUMN
+from .._sources.source import Source
+
+T = TypeVar("T")
+#: Takes a back end, a block on it, its rows' weights, and the columns that it holds.
+BlockFunction: TypeAlias = Callable[[Backend, Array, Host | None, slice], T]
+#: Takes a back end, the results so far and the next. It may overwrite the former.
+Merge: TypeAlias = Callable[[Backend, T, T], T]
+
+#: Reading one value costs about this many floating-point operations.
+OPERATIONS_TO_READ = 30
+#: A stored sparse value takes the room of this many dense ones, and the time of this many more.
+SPARSE_ROOM, SPARSE_TIME = 3, 5
+#: Bytes for each entry of a worker's result, which it holds a few times in float64.
+RESULT_BYTES = 32
+#: Past this many bytes of workers' results in all, BLAS does the threading.
+MOST_RESULT_BYTES = 2e9
+#: Bytes for each value of a block in flight: as it was read, joined to others, and centred.
+IN_FLIGHT_BYTES = 24
+#: However short memory is, a block keeps this many rows, or columns.
+FEWEST_ROWS = 16
+
+
+class Pass(NamedTuple):
+    """One reading of all the data."""
+
+    #: 0 for blocks of rows, 1 for panels of columns.
+    axis: int = 0
+    #: Operations for each value.
+    operations: float = 0
+    #: Values in a block's result, for each value in one of its rows (or columns).
+    result_width: int = 1
+    #: Whether sparse blocks are made dense.
+    dense: bool = True
+    #: Values in each row's own result, when a model is applied.
+    output_width: int = 0
+
+
+def block_size(
+    source: Source, backend: Backend, pass_: Pass, reserved: float, spare: Callable[[], float]
+) -> tuple[int, bool]:
+    """Return the rows (or columns) in a block, and whether the pass should use threads.
+
+    `spare` gives the bytes that are free beside the `reserved` ones.
+    """
+    length, across = source.length(pass_.axis) or math.inf, source.length(1 - pass_.axis) or 1
+    sparse = source.density is not None and backend.keeps_sparse(source.example)
+    stored = across * SPARSE_ROOM * (source.density or 0) if sparse else across
+    stored = max(stored, pass_.output_width, 1)
+    worked_on = SPARSE_TIME * stored if sparse and not pass_.dense else across
+    operations = (
+        max(worked_on, pass_.output_width) * (pass_.operations + OPERATIONS_TO_READ) * length
+    )
+    long = operations > backend.tuning.threaded_operations
+
+    row_bytes = stored * BYTES[source.precision]
+    resident = interchange.gpu_index(source.example) is not None
+    size = int(backend.block_bytes(row_bytes, length, resident=resident) / row_bytes)
+    size = max(size, min(ROWS_PER_COLUMN * pass_.result_width, backend.tuning.merge_rows), 1)
+
+    workers = backend.workers() if long else 1
+    result_bytes = RESULT_BYTES * across * pass_.result_width
+    demand = workers * (IN_FLIGHT_BYTES * worked_on * min(size, length) + result_bytes)
+    # Blocks grow with the solver's matrix. Beside a small one, they are not worth a query.
+    tight = demand > NEGLIGIBLE_BYTES and reserved > NEGLIGIBLE_BYTES / 2
+    room = spare() / 2 if tight else math.inf
+    if workers > 1:
+        # Every worker needs enough rows to repay its own copy of the result.
+        enough = length >= workers * max(pass_.result_width, 1)
+        long = enough and workers * result_bytes < min(MOST_RESULT_BYTES, room)
+    in_flight = workers + 1 if long else 1
+    size = int(min(size, max(room / (in_flight * IN_FLIGHT_BYTES * worked_on), FEWEST_ROWS)))
+    if long and workers > 1 and length < math.inf:
+        blocks_per_worker = math.ceil(length / (workers * size))
+        size = math.ceil(length / (workers * blocks_per_worker))
+    return size, long
+
+
+def merge_present(backend: Backend, merge: Merge[T], first: T | None, second: T | None) -> T | None:
+    """Merge two results, either of which may be absent."""
+    if first is None or second is None:
+        return second if first is None else first
+    return merge(backend, first, second)
