@@ -1,5 +1,6 @@
 """Read this first. Every fit is here: choose a device, plan, try each step, build the model."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -10,7 +11,7 @@ import numpy as np
 
 from ._arrays.interchange import precision_of, to_host
 from ._arrays.types import BYTES, EPS, Array, Host
-from ._backends.choice import choose_backend, host_backend
+from ._backends.choice import Job, choose_backend, host_backend
 from ._core import accuracy, rank, selection
 from ._core.backend import Backend
 from ._core.model import Model, public_attributes
@@ -73,22 +74,23 @@ def fitting(
 ) -> Iterator[tuple[Fit, Runner]]:
     """Fit the rows. The runner stays open, with any blocks that it keeps, for a transform."""
     source, options = _ready_to_plan(source, weights, options)
-    data = source.describe(weights)
-    with runner_to_fit(source, weights, data, options, warn=warn) as runner:
+    description = source.describe(weights)
+    with runner_to_fit(source, weights, description, options, warn=warn) as runner:
         if will_reread:
             runner.will_reread()
-        yield _try_steps(runner, options, plan_for(data, options, runner.backend)), runner
+        yield _try_steps(runner, options, plan_for(description, options, runner.backend)), runner
 
 
 def runner_to_fit(
-    source: Source, weights: Host | None, data: Description, options: Options, *, warn: bool
+    source: Source, weights: Host | None, description: Description, options: Options, *, warn: bool
 ) -> Runner:
     """Choose the device. With "auto", host data goes to a GPU if the planner expects a gain."""
-    job = None
-    if data.n_stored() * min(data.n_rows, data.n_columns) >= FEWEST_GPU_OPERATIONS:
-        # A share of the variance may need any number of components.
-        at_worst = replace(options, n_components=options.count)
-        job = partial(expected_seconds, data, at_worst), source.n_stored() * BYTES[data.precision]
+    job, order = None, min(description.n_rows, description.n_columns)
+    if description.n_stored() * order >= FEWEST_GPU_OPERATIONS:
+        # A share of the variance may need any number of components, so it is timed as all.
+        timed = replace(options, n_components=None) if options.fraction else options
+        seconds = partial(expected_seconds, description, timed)
+        job = Job(seconds, bytes_to_send=source.n_stored() * BYTES[description.precision])
     return open_runner(source, weights, options.device, options.progress, job=job, warn=warn)
 
 
@@ -167,13 +169,13 @@ def _finish(
         count = _count_by_mle(stats, values, to_host(spectrum.axes))
     else:
         count = options.count_wanted(stats, values)
-    squares, axes = values[:count], spectrum.axes[:count, :]
+    kept_values, axes = values[:count], spectrum.axes[:count, :]
 
     left = spectrum.remainder
     if left is None:
         left = remainder_by_difference(stats, values, count)
     if 0 < left <= stats.most_rounding() and rank.is_null_residual(
-        np, to_host(axes), squares, left, stats.squares, stats.rounding(), EPS["float64"]
+        np, to_host(axes), kept_values, left, stats.squares, stats.rounding(), EPS["float64"]
     ):
         left = 0
     moments = stats.moments
@@ -188,14 +190,16 @@ def _finish(
         mean=stats.mean,
         scale=stats.scale,
         axes=np.ascontiguousarray(orient(np, axes) if count else axes),
-        variances=squares / stats.divisor,
+        variances=kept_values / stats.divisor,
         noise=left / stats.divisor / noise_directions if noise_directions else 0.0,
         whiten=False,
         n_rows=moments.count,
         precision=stats.precision,
     )
     stored = accuracy.storage_precision(values[:1], stats.divisor, stats.precision)
-    attributes = public_attributes(host_backend(), model, squares, np.array([stats.total]), stored)
+    attributes = public_attributes(
+        host_backend(), model, kept_values, np.array([stats.total]), stored
+    )
     attributes |= {"solver_": tried[-1]["solver"], "device_": device_name, "steps_": tried}
     return Fit(attributes, noise_directions, replace(moments, scatter=None))
 
@@ -221,10 +225,10 @@ def fit_scatter(stats: ColumnStats, options: Options) -> Fit:
 def fit_covariance(source: Source, n_rows: int, mean: Any, options: Options) -> Fit:
     """Fit the covariance matrix that the source holds."""
     order = source.n_columns
-    data = Description(order, order, source.precision, rereadable=False)
+    description = Description(order, order, source.precision, rereadable=False)
     if isinstance(source, DaskSource):
         raise checks.lazy("C")
-    with runner_to_fit(source, None, data, options, warn=True) as runner:
+    with runner_to_fit(source, None, description, options, warn=True) as runner:
         backend, needed = runner.backend, costs.square_memory(order)
         for machine in (Machine.of(host_backend(), needed), Machine.of(backend, needed)):
             if needed > machine.free_memory:
@@ -239,7 +243,8 @@ def fit_covariance(source: Source, n_rows: int, mean: Any, options: Options) -> 
 
 
 def _finish_scatter(solved: Solved, options: Options, backend: Backend) -> Fit:
-    step = Step("covariance_eigh", "float64", False, 0, costs.square_memory(len(solved.stats.mean)))
+    memory = costs.square_memory(len(solved.stats.mean))
+    step = Step("covariance_eigh", "float64", transposed=False, seconds=0, memory=memory)
     return _finish(solved, options, backend, backend.name, [_report(step, "done")])
 
 
@@ -250,8 +255,8 @@ def fit_stack(array: Array, options: Options) -> dict[str, Any]:
     """Fit each matrix, and return the attributes, with leading axes and in the array's library."""
     *leading, n_rows, n_columns = shape = tuple(array.shape)
     options.check_shape(n_rows, n_columns)
-    # The results travel back, so the trip counts twice.
-    job = partial(costs.stack_seconds, shape), 2 * 8.0 * np.prod(shape)
+    there_and_back = 2 * BYTES["float64"] * math.prod(shape)
+    job = Job(partial(costs.stack_seconds, shape), bytes_to_send=there_and_back)
     backend = choose_backend(options.device, array, job=job)
     with backend.active():
         attributes = _stack_attributes(backend, array, options)
@@ -267,12 +272,12 @@ def _stack_attributes(backend: Backend, array: Array, options: Options) -> dict[
     xp, count, (n_rows, n_columns) = backend.xp, options.count or 0, array.shape[-2:]
     found, precision = solve_stack(backend, array, options), precision_of(array)
     divisor, noise_directions = n_rows - options.ddof, max(min(n_rows, n_columns) - count, 1)
-    squares, left = found.values[:, :count], xp.sum(found.values[:, count:], axis=1) / divisor
+    kept_values, left = found.values[:, :count], xp.sum(found.values[:, count:], axis=1) / divisor
     model = Model(
         mean=found.mean,
         scale=found.scale if options.standardize else None,
         axes=found.axes,
-        variances=squares / divisor,
+        variances=kept_values / divisor,
         noise=left / noise_directions,
         whiten=False,
         n_rows=n_rows,
@@ -288,7 +293,7 @@ def _stack_attributes(backend: Backend, array: Array, options: Options) -> dict[
         EPS["float64"],
     )
     model = model._replace(noise=xp.where(null, xp.zeros_like(left), model.noise))
-    stored = accuracy.storage_precision(backend.to_host(squares[:, 0]), divisor, precision)
+    stored = accuracy.storage_precision(backend.to_host(kept_values[:, 0]), divisor, precision)
     return public_attributes(
-        backend, model, squares, xp.sum(found.values, axis=1, keepdims=True), stored
+        backend, model, kept_values, xp.sum(found.values, axis=1, keepdims=True), stored
     )

@@ -42,3 +42,9 @@ def wider(first: Precision, second: Precision) -> Precision:
 def spans(length: int, size: int) -> list[slice]:
     """Cut ``range(length)`` into slices of `size`, the last one shorter."""
     return [slice(start, min(start + size, length)) for start in range(0, length, size)]
+
+
+def odd_stride(length: int, size: int) -> int:
+    """Return the stride of a sample of about `size`. An even one could follow a pattern."""
+    stride = length // size
+    return stride if stride % 2 else stride + 1

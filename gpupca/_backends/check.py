@@ -11,10 +11,23 @@ from .._arrays import interchange
 from .._arrays.types import EPS, Array, Host, Precision
 from .._core.accuracy import PRODUCT_ERROR
 from .._core.backend import Backend
-from .choice import choose_backend
+from . import cuda
+from .choice import choose_backend, parse_device
 
 #: Short, narrow, wide, and longer than one product of a scatter.
 SHAPES = [(1, 1), (7, 3), (30, 210), (4500, 9)]
+#: The methods whose results their callers keep.
+NEW_RESULTS = (
+    "scatter",
+    "sums",
+    "squares",
+    "shifted_sums",
+    "product",
+    "matmul",
+    "triangle",
+    "eigh",
+)
+LONGEST_CHECKED = 1 << 19
 #: A method's name, and a function from a back end to the results of one call.
 Case = tuple[str, Callable[[Backend], Any]]
 
@@ -45,7 +58,10 @@ def check_backend(backend: type[Backend] | Backend | str) -> None:
     Traceback (most recent call last):
     AssertionError: scatter, on 1 x 1 float64 rows in C order: it is off by 5e-01 of its size
     """
-    theirs, reference = (choose_backend(kind, np.empty(0)) for kind in (backend, Backend))
+    kind, index = parse_device(backend)
+    if kind == "cuda" and (obstacle := cuda.obstacle(index)) is not None:
+        raise AssertionError(f"There is no GPU to check. {obstacle}")
+    theirs, reference = (choose_backend(each, np.empty(0)) for each in (backend, Backend))
     precisions: list[Precision] = ["float64", "float32"] if theirs.exact_float32 else ["float64"]
     with theirs.active():
         if not theirs.free_memory() > 0:
@@ -61,6 +77,23 @@ def check_backend(backend: type[Backend] | Backend | str) -> None:
                     _compare(theirs, call(theirs), call(reference), allowed)
                 except Exception as error:
                     raise AssertionError(f"{where}: {error}") from error
+        if theirs.exact_float32:
+            _check_long_sums(theirs)
+
+
+def _check_long_sums(backend: Backend) -> None:
+    """Give `scatter` a whole chunk of two-valued columns, whose roundings all lean one way."""
+    n_rows = next(iter(backend.chunks(LONGEST_CHECKED, 3, backend.scatter_rows(3)))).stop
+    rows = np.random.default_rng(0).choice(np.array([-0.7, 0.1], "float32"), (n_rows, 3))
+    expected = rows.T.astype(float) @ rows
+    allowed = PRODUCT_ERROR * backend.scatter_rounding * EPS["float32"]
+    try:
+        _compare(backend, backend.scatter(backend.load(rows)), expected, allowed)
+    except AssertionError as error:
+        raise AssertionError(
+            f"scatter, on {n_rows} x 3 float32 rows: {error}. Multiply a few hundred rows at a "
+            "time and add the products in float64, or raise scatter_rounding."
+        ) from None
 
 
 def _compare(backend: Backend, found: Any, expected: Any, allowed: float) -> None:
@@ -85,6 +118,8 @@ def _calling(name: str, *arguments: Any, then: Callable[[Backend, Any], Any] | N
         for index in arrays:
             loaded[index] = backend.load(interchange.copy(arguments[index]))
         result = getattr(backend, name)(*loaded)
+        if name in NEW_RESULTS:  # Another call must leave this one's result alone.
+            getattr(backend, name)(backend.load(2 * arguments[0]), *loaded[1:])
         for index in arrays:
             after = backend.to_host(backend.densify(loaded[index]))
             if not np.array_equal(after, _dense(arguments[index]), equal_nan=True):
@@ -138,6 +173,8 @@ def _float64_cases(rows: Host, thin: Host) -> Iterator[Case]:
         return product
 
     def recomposed(backend: Backend, pairs: tuple[Host, Array]) -> tuple[Host, ...]:
+        if not isinstance(pairs[0], np.ndarray):
+            raise AssertionError("its eigenvalues are not in NumPy")
         values, vectors = pairs[0][:count], backend.to_host(pairs[1])
         return values, vectors @ vectors.T, vectors @ scatter @ vectors.T
 

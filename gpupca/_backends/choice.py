@@ -5,7 +5,7 @@ import multiprocessing
 import re
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,10 +18,16 @@ from .cpu import CpuBackend
 from .cuda.hardware import FASTEST
 from .traced import DifferentiableBackend, TracedBackend
 
-#: Estimates a job's seconds on a device of given speeds.
-Seconds = Callable[[Rates], float]
 #: The packages whose frames lie between a user's line and a warning.
 _LIBRARIES = frozenset({"contextlib", "gpupca", "joblib", "sklearn", "torch"})
+
+
+class Job(NamedTuple):
+    """What decides whether a call on host data is worth sending to a GPU."""
+
+    #: Estimates its time on a device of given speeds.
+    seconds: Callable[[Rates], float]
+    bytes_to_send: float
 
 
 class DeviceFallbackWarning(UserWarning):
@@ -92,14 +98,13 @@ def choose_backend(
     device: Any,
     example: Array,
     *,
-    job: tuple[Seconds, float] | None = None,
+    job: Job | None = None,
     warn: bool = True,
     applying: bool = False,
     threaded: bool = True,
 ) -> Backend:
     """Return the back end for one call on data like `example`.
 
-    `job` gives the call's time and its bytes, if it may be worth sending from the host to a GPU.
     `applying` tells that it applies a model, which gradients and traces must follow.
     """
     kind, index = parse_device(device)
@@ -135,7 +140,7 @@ def _stays_in_its_library(kind: str, example: Array) -> bool:
     return not interchange.is_viewable(example) if interchange.on_host(example) else kind == "auto"
 
 
-def _is_worth_sending(job: tuple[Seconds, float] | None) -> bool:
+def _is_worth_sending(job: Job | None) -> bool:
     # Workers of one pool would each open a context and compete for the card's memory.
     if job is None or multiprocessing.parent_process():
         return False

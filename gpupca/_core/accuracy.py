@@ -280,6 +280,8 @@ def is_lost_in_rounding(rest: Host, weight: float, squares: Host, precision: Pre
 
 #: A column counts as explained when the components leave no more than this share of its variance.
 UNEXPLAINED = 1e-3
+#: The squares of a full set of axes sum to 1 in each column, to within this many eps.
+COVERAGE_ROUNDING = 8
 
 
 def column_rounding(

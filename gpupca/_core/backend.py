@@ -65,11 +65,12 @@ class Backend(Scheduling):
         Returns
         -------
         array of shape (p, p)
-            A new array, at least as precise as `rows`.
+            A new array, at least as precise as `rows`. The caller keeps it, and adds to it.
         """
         xp, (n_rows, n_columns) = self.xp, rows.shape
         # Parts at least as long as they are wide keep their products smaller than the rows.
-        part_rows = max(self.tuning.product_rows, n_columns)
+        narrow = rows.dtype == xp.float32
+        part_rows = max(RUN_ROWS if narrow else self.tuning.product_rows, n_columns)
         batched = n_rows - n_rows % part_rows
         total = xp.zeros((n_columns, n_columns), dtype=xp.float64, device=self.device)
         if batched:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from .._arrays.types import Array, Host, Precision, is_sparse
+from .._arrays.types import Array, Host, Precision, is_sparse, odd_stride
 from . import accuracy, sparse
 from .backend import Backend, diagonal
 from .moments import Moments
@@ -45,16 +45,16 @@ def block_moments(
                 block, shift, root_weights, precision, with_scatter
             )
         vectors = xp.concat([backend.asarray(shift, "float64"), sums, diagonal(scatter)])
-        anchor, total, energy = backend.to_host(vectors).reshape(3, -1)
+        anchor, host_sums, energy = backend.to_host(vectors).reshape(3, -1)
         if precision == "float32" and not _is_within_float32(backend, block, anchor, energy):
             return block_moments(backend, block, weights, "float64", with_scatter)
         if not math.isfinite(energy.sum()):
             raise NonFiniteError
-        offset = total / weight
+        offset = host_sums / weight
         poor = accuracy.poorly_shifted(weight, offset, energy)
         if attempt == SHIFT_TRIES or not poor.any():
             break
-        shift = backend.asarray(anchor + offset * poor, precision)
+        shift = backend.asarray(np.where(poor, anchor + offset, anchor), precision)
 
     correction = offset * weight**0.5
     if with_scatter:
@@ -79,8 +79,7 @@ def _sample_mean(
     n_rows = block.shape[0]
     size = min(n_rows, max(min(int(n_rows * SAMPLE_SHARE), MOST_SAMPLED), FEWEST_SAMPLED))
     if weights is None:
-        odd_step = n_rows // size | 1  # An even one could keep step with a pattern in the rows.
-        sample = block[::odd_step, :]
+        sample = block[:: odd_stride(n_rows, size), :]
     else:
         running_weight = np.cumsum(weights)
         picks = np.searchsorted(running_weight, (np.arange(size) + 0.5) / size * running_weight[-1])

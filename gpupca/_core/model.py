@@ -47,16 +47,20 @@ class Model(NamedTuple):
     def rounding(self, xp: Any) -> Array:
         """Return the variance in each column that rounding may account for: shape (..., p)."""
         axes, variances = _in_float64(self.axes), _in_float64(self.variances)
-        noise = self.noise if isinstance(self.noise, float) else self.noise[..., None]
+        noise = self.noise if self._is_single() else self.noise[..., None]
         columns = (variances[..., None, :] @ (axes * axes))[..., 0, :] + noise
         return accuracy.column_rounding(
             xp, columns, self.scaled_mean(), self.n_rows, self.precision
         )
 
+    def _is_single(self) -> bool:
+        """Tell an estimator's one model on the host from a stack, whose noise is an array."""
+        return isinstance(self.noise, float)
+
     def _whitening(self, xp: Any) -> Array:
         """Return the factor that gives each score unit variance, and 0 for a null component."""
         variances = _in_float64(self.variances)
-        if isinstance(self.noise, float):  # For one model on the host, a bound spares the test.
+        if self._is_single():  # A bound then spares the test.
             total, mean = variances.sum() + self.noise * len(self.mean), self.scaled_mean()
             if variances.min() > accuracy.most_rounding(total, mean, self.n_rows, self.precision):
                 return variances**-0.5
@@ -70,21 +74,21 @@ def _in_float64(array: Array) -> Array:
 
 
 def public_attributes(
-    backend: Backend, model: Model, squares: Array, total: Array, stored: Precision
+    backend: Backend, model: Model, values: Array, total: Array, stored: Precision
 ) -> dict[str, Any]:
     """Return a float64 model's attributes, by their public names and in their public precision.
 
-    `squares` are the kept squared singular values, and `total` is the sum of all: shape (..., 1).
+    `values` are the kept squared singular values, and `total` is the sum of all: shape (..., 1).
     `stored` is the precision for the variances.
     """
     xp, precision = backend.xp, model.precision
-    ratios = squares / xp.where(total > 0, total, xp.ones_like(total))
+    ratios = values / xp.where(total > 0, total, xp.ones_like(total))
     noise = backend.asarray(model.noise, stored)
     return {
         "components_": backend.asarray(model.axes, precision),
         "explained_variance_": backend.asarray(model.variances, stored),
         "explained_variance_ratio_": backend.asarray(ratios, precision),
-        "singular_values_": backend.asarray(xp.sqrt(squares), stored),
+        "singular_values_": backend.asarray(xp.sqrt(values), stored),
         "noise_variance_": noise[()] if noise.ndim == 0 else noise,
         "mean_": model.mean,
         "scale_": model.scale,

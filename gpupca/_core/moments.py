@@ -1,6 +1,6 @@
 """Weight, mean and scatter of a set of rows, and the one merge that joins two such sets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -27,7 +27,7 @@ class Moments:
     scatter: Array | None
     #: Each column's sum of squares as it entered the products. It sizes their rounding error.
     energy: Host
-    #: After float32 products, each column's greatest energy for each row in any chunk.
+    #: After float32 products, each column's greatest mean square in any one chunk.
     peak: Host | float = 0.0
 
     @property
@@ -52,8 +52,8 @@ class Moments:
         # The heavier side's anchor is nearer the joint mean.
         heavy, light = (other, self) if other.weight > self.weight else (self, other)
         weight = self.weight + other.weight
-        step = (light.anchor - heavy.anchor) + (light.offset - heavy.offset)
-        root = step * (heavy.weight * (light.weight / weight)) ** 0.5
+        distance = (light.anchor - heavy.anchor) + (light.offset - heavy.offset)
+        root = distance * (heavy.weight * (light.weight / weight)) ** 0.5
         if self.scatter is not None:
             backend.add_outer(self.scatter, root, +1, other.scatter)
         return type(self)(
@@ -61,9 +61,16 @@ class Moments:
             weight=weight,
             weight_squares=self.weight_squares + other.weight_squares,
             anchor=heavy.anchor,
-            offset=heavy.offset + step * (light.weight / weight),
+            offset=heavy.offset + distance * (light.weight / weight),
             squares=self.squares + root * root + other.squares,
             scatter=self.scatter,
             energy=self.energy + other.energy,
             peak=np.maximum(self.peak, other.peak),
         )
+
+
+def side_by_side(panels: list[Moments]) -> Moments:
+    """Join the moments of different columns of the same rows. They have no scatter or peak."""
+    fields = ("anchor", "offset", "squares", "energy")
+    joined = {name: np.concatenate([getattr(part, name) for part in panels]) for name in fields}
+    return replace(panels[0], **joined, peak=0.0)  # type: ignore[arg-type]

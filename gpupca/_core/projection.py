@@ -1,4 +1,4 @@
-"""One model as functions of rows. Each is prepared once for a back end, then applied to tiles."""
+"""One model as functions of rows. Each is prepared once for a back end, then applied to chunks."""
 
 from collections.abc import Callable
 from typing import TypeAlias
@@ -11,13 +11,13 @@ from .backend import Backend
 from .model import Model
 from .tiles import Centring, Tile
 
-#: Maps a tile of rows to its results.
+#: Maps some rows to its results.
 RowFunction: TypeAlias = Callable[[Array], Array]
 #: Takes a back end, the precision to work in, and the number of stored values to come.
 Prepare: TypeAlias = Callable[[Backend, Precision, int], RowFunction]
 
-#: Seeing whether the mean is small costs as much as shifting this many values, or this many times
-#: the model's own.
+#: A small mean need not be subtracted first. Testing for one pays only for an input of more values
+#: than the first, and of more than the second times the values in the model.
 FEW_VALUES, FEW_MODELS = 1 << 16, 16
 
 

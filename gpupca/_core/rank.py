@@ -11,7 +11,7 @@ A solver reports as exactly 0 what it cannot tell from 0, which is then null too
 from typing import Any
 
 from .._arrays.types import EPS, Array, Precision
-from .accuracy import UNEXPLAINED
+from .accuracy import COVERAGE_ROUNDING, UNEXPLAINED
 
 
 def standard_scales(
@@ -46,7 +46,7 @@ def is_null_residual(
     `columns` is each column's variance, if it is known. `eps` is the precision of the axes.
     """
     uncovered = 1 - xp.sum(axes * axes, axis=-2)
-    uncovered = xp.where(uncovered > 8 * eps, uncovered, xp.zeros_like(uncovered))
+    uncovered = xp.where(uncovered > COVERAGE_ROUNDING * eps, uncovered, xp.zeros_like(uncovered))
     explained = (variances[..., None, :] @ (axes * axes))[..., 0, :]
     if columns is None:
         columns = explained + uncovered * left / max(axes.shape[-1] - axes.shape[-2], 1)

@@ -8,6 +8,8 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable
 from contextlib import AbstractContextManager, nullcontext
+from importlib import import_module
+from types import ModuleType
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -58,11 +60,29 @@ class Scheduling(ABC):
     def _settle_on(self, example: Array) -> None:
         if self.xp is not None:
             example = self.xp.empty(0, **({} if self.device is None else {"device": self.device}))
+            if interchange.is_foreign(example) and not interchange.runs_portably(example):
+                raise ValueError(
+                    f"{type(self).__name__}.xp lacks float64 on its device, or assignment to "
+                    "slices. Leave xp unset, and call that library inside the methods that you "
+                    "override."
+                )
+        elif self.device is not None:
+            raise ValueError(f"{type(self).__name__} sets device, so set xp to its library too.")
         elif not (interchange.runs_portably(example) or tracing.needs_gradient(example)):
             example = np.empty(0)
         self._example, self.xp, self.device = example, array_namespace(example), device(example)
         self.name = self.name or ("cpu" if interchange.on_host(example) else str(self.device))
         self.exact_float32 = self.exact_float32 or not interchange.has_float64(example)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Let an instance that holds `xp` be cloned and pickled, which a module cannot be."""
+        own = vars(self)
+        return own | {"xp": own["xp"].__name__} if isinstance(own.get("xp"), ModuleType) else own
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if isinstance(self.xp, str):
+            self.xp = import_module(self.xp)
 
     def product_precision(self, wanted: Precision) -> Precision:
         """Return the precision in which to multiply, for results at least as good as `wanted`."""

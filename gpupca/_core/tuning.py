@@ -1,4 +1,4 @@
-"""A back end's speeds and sizes. They change how long a fit takes, and never what it promises."""
+"""A back end's speeds and sizes."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -72,7 +72,7 @@ class Tuning:
     chunk_bytes : int
         A chunk is the part of a block that is centred at once. It should fit the cache.
     product_rows : int
-        Rows in one product of a scatter. More are faster, and round more in float32.
+        The most rows that a chunk takes on, so that adding up its p x p product is cheap beside it.
     merge_rows : int
         The most rows that a block takes on, so that merging its p x p result is cheap beside it.
     threaded_operations : float

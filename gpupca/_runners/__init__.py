@@ -3,7 +3,7 @@
 from typing import Any
 
 from .._arrays.types import Host
-from .._backends.choice import Seconds, choose_backend
+from .._backends.choice import Job, choose_backend
 from .._sources.dask import DaskSource
 from .._sources.source import Source
 from .dask import DaskRunner
@@ -16,7 +16,7 @@ def open_runner(
     device: Any,
     progress: bool | str,
     *,
-    job: tuple[Seconds, float] | None = None,
+    job: Job | None = None,
     warn: bool = True,
     applying: bool = False,
 ) -> Runner:

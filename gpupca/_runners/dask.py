@@ -58,7 +58,7 @@ class DaskRunner(Runner):
     def fold(self, function: BlockFunction[T], merge: Merge[T], pass_: Pass) -> T | None:
         import dask
 
-        self._count(pass_)
+        self._count(pass_, self.source.n_rows or 0)
         array = self.source.array.rechunk({0: -1, 1: "auto"} if pass_.axis else {1: -1})
         # One node holds the function, which may carry a large matrix, for all the tasks.
         shared = dask.delayed(partial(_fold_chunk, self._device, function, merge, pass_))

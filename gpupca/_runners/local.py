@@ -240,7 +240,6 @@ class Runner:
     ) -> Generator[tuple[slice, T], None, None]:
         """Yield the function's result for each block."""
         backend, axis = self.backend, pass_.axis
-        self._count(pass_)
         source = self._prepared_source(axis)
         if any(key[0] != axis for key in self._kept):
             self._kept, self._kept_bytes = {}, 0
@@ -253,20 +252,24 @@ class Runner:
             return span, function(span, block)
 
         reads = (self._recalled(axis, *read) for read in source.blocks(backend, size, axis))
+        span = slice(0, 0)
         with closing(backend.run(run_block, reads, long=long, resident=resident)) as results:
             for span, result in results:
                 self._progress.report(span, source.length(axis), axis)
                 yield span, result
                 del result
+        self._count(pass_, span.stop if source.n_rows is None else source.n_rows)
 
     def _prepared_source(self, axis: int) -> Source:
         if axis not in self._prepared:
             self._prepared[axis] = self.source.prepared(self.backend, axis)
         return self._prepared[axis]
 
-    def _count(self, pass_: Pass) -> None:
+    def _count(self, pass_: Pass, n_rows: int) -> None:
         self.passes += 1
-        self.operations += pass_.operations * self.source.n_stored()
+        self.operations += (
+            pass_.operations * n_rows * self.source.n_columns * (self.source.density or 1)
+        )
 
     def _spare_memory(self) -> float:
         """Ask once for each solver, so that all its passes cut the same blocks."""

@@ -1,15 +1,12 @@
 """The pass that every solver starts with, for the moments of the data."""
 
-from dataclasses import replace
 from functools import partial
-
-import numpy as np
 
 from .._arrays.types import Array, Host, Precision
 from .._core import accuracy
 from .._core.backend import Backend
 from .._core.blocks import block_moments
-from .._core.moments import Moments
+from .._core.moments import Moments, side_by_side
 from .._core.stats import ColumnStats
 from .._plan.options import Options
 from .._plan.plan import Step
@@ -19,21 +16,23 @@ from .._sources import checks
 from .matrix import DataMatrix, extend
 
 
-def read_moments(
-    runner: Runner, precision: Precision, *, with_scatter: bool, axis: int = 0
-) -> Moments:
-    """Make one pass for the moments, in blocks of rows (axis 0) or panels of columns (axis 1)."""
+def read_moments(runner: Runner, precision: Precision, *, with_scatter: bool) -> Moments:
+    """Make one pass for the moments: those of each block, merged in order."""
     width = runner.source.n_columns if with_scatter else 1
-    pass_ = Pass(axis, operations=width, result_width=width, dense=with_scatter)
-    function = partial(_block_moments, precision, with_scatter)
-    parts = runner.fold(function, extend if axis else _absorb, pass_)
-    if parts is None:
+    pass_ = Pass(operations=width, result_width=width, dense=with_scatter)
+    moments = runner.fold(partial(_block_moments, precision, with_scatter), _absorb, pass_)
+    if moments is None:
         raise checks.no_weight()
-    if len(parts) == 1:
-        return parts[0]
-    fields = ("anchor", "offset", "squares", "energy")
-    joined = {name: np.concatenate([getattr(part, name) for part in parts]) for name in fields}
-    return replace(parts[0], **joined, peak=0.0)  # type: ignore[arg-type]
+    return moments
+
+
+def _read_panel_moments(runner: Runner, precision: Precision) -> Moments:
+    """Do the same for wide data. Each panel has all the rows, so their moments lie side by side."""
+    pass_ = Pass(axis=1, operations=1, dense=False)
+    panels = runner.fold(partial(_panel_moments, precision), extend, pass_)
+    if panels is None:
+        raise checks.no_weight()
+    return side_by_side(panels)
 
 
 def column_stats(runner: Runner, options: Options, moments: Moments) -> ColumnStats:
@@ -44,7 +43,10 @@ def column_stats(runner: Runner, options: Options, moments: Moments) -> ColumnSt
 
 def read_matrix(runner: Runner, options: Options, step: Step) -> DataMatrix:
     """Read the columns' moments, and return the matrix that they standardize."""
-    moments = read_moments(runner, step.precision, with_scatter=False, axis=int(step.transposed))
+    if step.transposed:
+        moments = _read_panel_moments(runner, step.precision)
+    else:
+        moments = read_moments(runner, step.precision, with_scatter=False)
     stats, precision = column_stats(runner, options, moments), step.precision
     if precision == "float32" and not accuracy.fits_float32_products(stats.unscaled_squares):
         precision = "float64"
@@ -58,9 +60,15 @@ def _block_moments(
     block: Array,
     weights: Host | None,
     columns: slice,
+) -> Moments:
+    return block_moments(backend, block, weights, precision, with_scatter)
+
+
+def _panel_moments(
+    precision: Precision, backend: Backend, panel: Array, weights: Host | None, columns: slice
 ) -> list[Moments]:
-    return [block_moments(backend, block, weights, precision, with_scatter)]
+    return [block_moments(backend, panel, weights, precision, with_scatter=False)]
 
 
-def _absorb(backend: Backend, first: list[Moments], second: list[Moments]) -> list[Moments]:
-    return [first[0].absorb(second[0], backend)]
+def _absorb(backend: Backend, first: Moments, second: Moments) -> Moments:
+    return first.absorb(second, backend)

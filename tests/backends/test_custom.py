@@ -109,6 +109,12 @@ def spoiled(name, spoil):
     return type("Spoiled", (Backend,), {name: method})
 
 
+def reused(result, buffers={}):  # noqa: B006
+    buffer = buffers.setdefault(result.shape, result)
+    buffer[:] = result
+    return buffer
+
+
 def slightly_off(result, *arguments):
     return result * (1 + 1e-11)
 
@@ -123,6 +129,8 @@ def slightly_off(result, *arguments):
         ("scatter", lambda result, rows: np.triu(result), "off by"),
         ("scatter", lambda result, rows: (rows.fill(0), result)[1], "writes to an argument"),
         ("scatter", lambda result, rows: result[None], "shape"),
+        ("scatter", lambda result, rows: reused(result), "off by"),
+        ("eigh", lambda pairs, *_: (list(pairs[0]), pairs[1]), "not in NumPy"),
         ("eigh", lambda pairs, *_: (pairs[0][::-1], pairs[1]), "off by"),
         ("all_finite", lambda result, array: True, "off by"),
         ("add_outer", lambda _, total, *rest: total.fill(0), "off by"),
@@ -138,3 +146,43 @@ def test_the_check_names_a_wrong_method(name, spoil, complaint):
 def test_anything_else_is_refused(device):
     with pytest.raises(ValueError, match=r"subclass of gpupca\.backends\.Backend"):
         gpupca.PCA(device=device).fit(TALL)
+
+
+def test_the_check_refuses_a_float32_sum_down_a_whole_chunk():
+    class OneRun(Backend):
+        exact_float32 = True
+
+        def scatter(self, rows):
+            if len(rows) < 5000:
+                return super().scatter(rows)
+            return (rows[:, :, None] * rows[:, None]).cumsum(axis=0)[-1]
+
+    with pytest.raises(AssertionError, match="add the products in float64"):
+        check_backend(OneRun)
+
+
+def test_the_check_of_a_missing_gpu_fails(no_gpu):
+    with pytest.raises(AssertionError, match="no GPU to check"):
+        check_backend("cuda")
+
+
+class OwnLibrary(Backend):
+    exact_float32 = True
+
+    def __init__(self, xp, device=None):
+        self.xp, self.device = xp, device
+
+
+def test_an_instance_may_hold_its_library():
+    device = OwnLibrary(need("torch"), "cpu")
+    check_backend(device)
+    model = pickle.loads(pickle.dumps(clone(gpupca.PCA(3, device=device))))
+    assert model.device.xp is device.xp
+    assert_accurate(model.fit(TALL), TALL)
+
+
+def test_a_library_that_cannot_serve_is_refused():
+    with pytest.raises(ValueError, match="lacks float64"):
+        gpupca.PCA(device=OwnLibrary(need("jax.numpy"))).fit(TALL)
+    with pytest.raises(ValueError, match="set xp"):
+        gpupca.PCA(device=OwnLibrary(None, "cuda")).fit(TALL)

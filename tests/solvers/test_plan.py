@@ -111,3 +111,9 @@ def test_an_approximation_is_given_only_on_request(options):
     model = gpupca.PCA(5, svd_solver="randomized", **options).fit(X)
     error = np.abs(model.singular_values_ / reference(X).singular[:5] - 1).max()
     assert 1e-8 < error < (0.05 if "tol" in options else 0.1)
+
+
+def test_a_streams_steps_count_the_rows_that_it_had():
+    X = normal(300, 12)
+    (step,) = gpupca.PCA(2).fit(iter([X, X])).steps_
+    assert (step["passes"], step["operations"]) == (1, 600 * 12 * 12)
