@@ -11,7 +11,7 @@ import numpy as np
 
 from ._arrays.interchange import precision_of, to_host
 from ._arrays.types import BYTES, EPS, Array, Host
-from ._backends.choice import Job, choose_backend, host_backend
+from ._backends.choice import Job, choose_backend, device_to_resume, host_backend
 from ._core import accuracy, rank, selection
 from ._core.backend import Backend
 from ._core.model import Model, public_attributes
@@ -31,8 +31,8 @@ from ._solvers.one_pass import solve_moments, without_entry_rounding
 from ._solvers.pilot import sample_needs_float64
 from ._solvers.qr import full_svd
 from ._solvers.remainder import remainder_by_difference
-from ._solvers.stacked import solve_stack
-from ._sources import checks
+from ._solvers.stacked import map_parts, solve_stack
+from ._sources import checks, open_matrix
 from ._sources.covariance import covariance_moments
 from ._sources.dask import DaskSource
 from ._sources.source import Description, Source
@@ -130,10 +130,11 @@ def _try_steps(runner: Runner, options: Options, steps: list[Step]) -> Fit:
         runner.reserve(step.memory)
         passes, operations = runner.passes, runner.operations
         result = SOLVERS[step.solver](runner, options, step)
-        outcome = result.value if isinstance(result, Shortfall) else "done"
-        tried.append(_report(step, outcome, runner.passes - passes, runner.operations - operations))
+        passes, operations = runner.passes - passes, runner.operations - operations
         if isinstance(result, Solved):
+            tried.append(_report(step, "done", passes, operations, result.spectrum.n_refined))
             return _finish(result, options, runner.backend, runner.device_name, tried)
+        tried.append(_report(step, result.value, passes, operations))
         too_slow = step.solver if result is Shortfall.PACE else too_slow
     raise MemoryError(
         "The iteration did not converge in the memory that is free, and a direct solver does not "
@@ -141,12 +142,15 @@ def _try_steps(runner: Runner, options: Options, steps: list[Step]) -> Fit:
     )
 
 
-def _report(step: Step, outcome: str, passes: int = 0, operations: float = 0) -> dict[str, Any]:
+def _report(
+    step: Step, outcome: str, passes: int = 0, operations: float = 0, n_refined: int = 0
+) -> dict[str, Any]:
     """Return one entry of `steps_`."""
     return {
         "solver": step.solver,
         "precision": step.precision,
         "outcome": outcome,
+        "refined": n_refined,
         "passes": passes,
         "operations": float(operations),
         "planned_bytes": float(step.memory),
@@ -259,13 +263,46 @@ def fit_stack(array: Array, options: Options) -> dict[str, Any]:
     job = Job(partial(costs.stack_seconds, shape), bytes_to_send=there_and_back)
     backend = choose_backend(options.device, array, job=job)
     with backend.active():
-        attributes = _stack_attributes(backend, array, options)
+        one_by_one = _is_quicker_one_by_one(backend, array, options)
+        attributes = (_fit_each if one_by_one else _stack_attributes)(backend, array, options)
         for name in [name for name, value in attributes.items() if hasattr(value, "shape")]:
             stacked = backend.xp.reshape(attributes[name], (*leading, *attributes[name].shape[1:]))
             attributes[name] = outputs.deliver(backend, stacked, array)
             del stacked
     solver = "covariance_eigh" if n_rows >= n_columns else "gram_eigh"
-    return attributes | {"solver_": solver, "device_": backend.name}
+    return {"solver_": solver} | attributes | {"device_": backend.name}
+
+
+def _is_quicker_one_by_one(backend: Backend, array: Array, options: Options) -> bool:
+    """Large matrices repay a plan each, which may use float32 and find only the wanted axes."""
+    (n_rows, n_columns), rates = array.shape[-2:], backend.rates()
+    together = costs.stack_seconds((n_rows, n_columns), rates)
+    overhead = costs.FIT_LATENCIES * rates.latency
+    if together < overhead:
+        return False
+    alone = expected_seconds(Description(n_rows, n_columns, precision_of(array)), options, rates)
+    return overhead + alone < together
+
+
+def _fit_each(backend: Backend, array: Array, options: Options) -> dict[str, Any]:
+    options = replace(options, device=device_to_resume(options.device, backend.name))
+
+    def fit_one(span: slice, block: Array) -> dict[str, Any]:
+        try:
+            with fitting(open_matrix(block[0, ...]), None, options, warn=False) as (fit, _):
+                return fit.attributes
+        except ValueError:
+            checks.refuse_non_finite_stack(block, span.start, tuple(array.shape[:-2]))
+            raise
+
+    fits = list(map_parts(backend, array, options, fit_one, at_once=1))
+    del fits[0]["steps_"]
+    return {
+        name: backend.asarray(np.stack([fit[name] for fit in fits]))
+        if hasattr(first, "shape")
+        else first
+        for name, first in fits[0].items()
+    }
 
 
 def _stack_attributes(backend: Backend, array: Array, options: Options) -> dict[str, Any]:

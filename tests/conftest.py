@@ -55,7 +55,7 @@ def shrink(monkeypatch, size=1 << 12):
     """Make small data take the paths of large data: blocks, threads and float32 products."""
     for kind in [Backend, CpuBackend, *([cuda_backend()] if sys.modules.get("cupy") else [])]:
         tune(monkeypatch, kind, float32_operations=0, float32_saving=-np.inf, threaded_operations=0)
-    tune(monkeypatch, CpuBackend, block_bytes=size, merge_rows=1)
+    tune(monkeypatch, CpuBackend, block_bytes=size, merge_rows=1, blas_operations=0)
 
 
 @pytest.fixture

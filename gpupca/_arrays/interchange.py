@@ -2,6 +2,7 @@
 
 import dataclasses
 import sys
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal
 
@@ -17,7 +18,7 @@ from array_api_compat import (
     is_torch_array,
 )
 
-from .tracing import detach, is_traced
+from .tracing import detach, is_traced, needs_gradient
 from .types import Array, Host, Precision, is_instance, is_sparse
 
 #: DLPack's device types: ordinary and pinned host memory; ordinary and managed CUDA memory.
@@ -33,6 +34,16 @@ def dtype_name(array: Array) -> str:
 def precision_of(array: Array) -> Precision:
     """Return the precision of the results for this array."""
     return "float32" if dtype_name(array) in ("float32", "float16", "bfloat16") else "float64"
+
+
+def holds_integers(array: Array) -> bool:
+    """Tell whether the dtype is an integer or a boolean one."""
+    return dtype_name(array).startswith(("int", "uint", "bool"))
+
+
+def holds_bytes(array: Array) -> bool:
+    """Tell whether the dtype is an integer of 8 bits, or a boolean."""
+    return dtype_name(array) in ("int8", "uint8", "bool")
 
 
 def largest_value(array: Any) -> float:
@@ -142,6 +153,29 @@ def host_view(array: Array) -> Array:
     if isinstance(array, np.ndarray) or not is_viewable(array):
         return array
     return to_host(array) if on_host(array) and dtype_name(array) != "bfloat16" else detach(array)
+
+
+def _is_plain_tensor(array: Array) -> bool:
+    """Tell whether this is a tensor that NumPy can view, with no gradient or trace to follow."""
+    torch = sys.modules.get("torch")
+    if torch is None or type(array) is not torch.Tensor:
+        return False
+    plain = array.is_cpu and array.layout is torch.strided and not array.is_neg()
+    return plain and array.dtype in (torch.float32, torch.float64) and not needs_gradient(array)
+
+
+def viewed(data: Any) -> tuple[Any, Callable[[Any], Any]]:
+    """Return a plain tensor as NumPy, and the way back for a result. Other data stays as it is.
+
+    Asking a tensor at each stage where it lives, and who records it, takes longer than a few rows.
+    """
+    if type(data) is not np.ndarray and _is_plain_tensor(data):
+        return data.numpy(), sys.modules["torch"].from_numpy
+    return data, _unchanged
+
+
+def _unchanged(result: Any) -> Any:
+    return result
 
 
 def to_host(array: Array) -> Any:

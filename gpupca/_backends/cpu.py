@@ -8,14 +8,13 @@ from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
-import scipy.linalg
 
 from .._arrays import interchange
 from .._arrays.types import DTYPES, Array, Host, Precision, Read, spans
 from .._core import sparse
 from .._core.backend import RUN_ROWS, Backend
 from .._core.tuning import Rates, Tuning, cpu_rates
-from . import threads
+from . import integers, lapack, threads
 
 T = TypeVar("T")
 
@@ -29,12 +28,12 @@ NARROWEST = 32
 MATMUL_PER_WORKER = 6_000_000
 #: Cutting a sparse block costs half as much as multiplying by it, so an iteration keeps this much.
 KEPT_SPARSE_BYTES = 240_000_000
-#: LAPACK's driver for a few eigenpairs wins from this order, for up to this share of them.
-SUBSET_ORDER, SUBSET_SHARE = 200, 1 / 8
+#: Squares are summed in runs this short, since they are the measure of a scatter's rounding.
+SQUARES_RUN = 16
+#: Solving for only a few eigenvectors wins from this order, for up to this share of them.
+SUBSET_ORDER, SUBSET_SHARE = 64, 1 / 4
 #: Below this order, SciPy's BLAS runs on one thread: its own would fight NumPy's while those spin.
 THREADED_SUBSET_ORDER = 1500
-#: Above this order SciPy's `eigh` is a little faster than NumPy's. Below, it is slower to call.
-SCIPY_EIGH_ORDER = 1000
 
 
 class CpuBackend(Backend):
@@ -46,9 +45,11 @@ class CpuBackend(Backend):
     tuning = Tuning(
         block_bytes=1 << 25,
         chunk_bytes=1 << 22,
+        blas_operations=1.2e10,
         stack_chunks=2,
         stack_matrices=4096,
         tries_a_sample=True,
+        narrow_integers=True,
     )
 
     def __init__(self, *, threaded: bool = True) -> None:
@@ -179,8 +180,11 @@ class CpuBackend(Backend):
         return np.ndarray(rows.shape, precision, memory, order=interchange.layout(rows))
 
     def product(self, block: Array, thin: Array) -> Array:
-        if type(block) is np.ndarray and block.size <= FEW_VALUES:
-            return block.dot(thin)
+        if type(block) is np.ndarray:
+            if block.size <= FEW_VALUES:
+                return block.dot(thin)
+            if block.strides[1] == block.itemsize == 4:  # Only float32 rows are quicker this way.
+                return block @ thin
         return super().product(block, thin)
 
     def matmul(self, left: Array, right: Array) -> Array:
@@ -200,6 +204,23 @@ class CpuBackend(Backend):
         # NumPy sees the symmetry and calls syrk. Chunks are short, so the caller does the summing.
         return rows.T @ rows
 
+    def shifted_sums(
+        self,
+        block: Array,
+        shift: Array,
+        root_weights: Array | None,
+        precision: Precision,
+        with_scatter: bool,
+    ) -> tuple[Array, Array, Array | None]:
+        unweighted_integers = root_weights is None and integers.can_shift(block, shift)
+        if unweighted_integers and with_scatter:
+            if exact := integers.shifted_scatter(self, block, shift):
+                return *exact, None
+        elif unweighted_integers and block.itemsize == 1:  # Their short runs are exact too.
+            narrow = shift.astype("float32")
+            return *super().shifted_sums(block, narrow, None, "float32", False)[:2], None
+        return super().shifted_sums(block, shift, root_weights, precision, with_scatter)
+
     def all_finite(self, array: Array) -> bool:
         flat = array.ravel("K")
         return math.isfinite(flat.dot(flat)) or bool(np.isfinite(flat).all())
@@ -208,10 +229,10 @@ class CpuBackend(Backend):
         weights = np.ones(len(rows), rows.dtype) if weights is None else weights
         if rows.dtype == np.float64:
             return weights @ rows
-        return _in_runs(lambda w, x: (w.mT @ x)[:, 0], weights[:, None], rows)
+        return _in_runs(lambda w, x: (w.mT @ x)[:, 0], weights[:, None], rows, RUN_ROWS)
 
     def squares(self, rows: Array) -> Array:
-        return _in_runs(partial(np.einsum, "rij,rij->rj"), rows, rows)
+        return _in_runs(partial(np.einsum, "rij,rij->rj"), rows, rows, SQUARES_RUN)
 
     def triangle(self, rows: Array) -> Array:
         return np.linalg.qr(rows, mode="r")
@@ -220,22 +241,18 @@ class CpuBackend(Backend):
         order = len(matrix)
         if order >= SUBSET_ORDER and 0 < count <= order * SUBSET_SHARE:
             with self.holding_threads() if order < THREADED_SUBSET_ORDER else nullcontext():
-                values, vectors, found, _, failed = scipy.linalg.lapack.dsyevr(
-                    matrix.T, range="I", il=order - count + 1, iu=order, lower=1, lwork=64 * order
-                )
-            # The subset driver can fail on tied eigenvalues, or return too few of them.
-            if found == count and not failed:
-                return values[:count][::-1], np.ascontiguousarray(vectors.T[::-1])
-        large = partial(scipy.linalg.eigh, driver="evd", check_finite=False)
-        values, vectors = large(matrix.T) if order > SCIPY_EIGH_ORDER else np.linalg.eigh(matrix)
-        return values[::-1], np.ascontiguousarray(vectors.T[::-1][:count])
+                if found := lapack.leading_eigh(matrix, count):
+                    return found
+        return lapack.full_eigh(matrix, count)
 
 
-def _in_runs(reduce: Callable[[Host, Host], Host], left: Host, right: Host) -> Array:
+def _in_runs(reduce: Callable[[Host, Host], Host], left: Host, right: Host, run: int) -> Array:
     """Apply a reduction over rows to stacks of short runs, and add those up in float64."""
-    whole = len(right) - len(right) % RUN_ROWS if right.dtype == np.float32 else 0
+    whole = len(right) - len(right) % run
     if not whole:
         return reduce(left[None], right[None])[0]
-    runs = (x[:whole].reshape(whole // RUN_ROWS, RUN_ROWS, -1) for x in (left, right))
+    runs = (x[:whole].reshape(whole // run, run, -1) for x in (left, right))
     total = reduce(*runs).sum(axis=0, dtype=float)
-    return total if whole == len(right) else total + _in_runs(reduce, left[whole:], right[whole:])
+    if whole < len(right):
+        total += reduce(left[None, whole:], right[None, whole:])[0]
+    return total

@@ -6,11 +6,12 @@ forked child would inherit it. Hence the lock, which a second caller does not wa
 """
 
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError, Future
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
 from queue import SimpleQueue
@@ -114,7 +115,9 @@ class Pool:
             if len(self._threads) < self._size:
                 # A daemon, so that a pool which is never closed cannot keep Python from exiting.
                 name = f"gpupca_{len(self._threads)}"
-                thread = threading.Thread(target=self._serve, name=name, daemon=True)
+                thread = threading.Thread(
+                    target=self._serve, args=[len(self._threads)], name=name, daemon=True
+                )
                 try:
                     thread.start()
                 except RuntimeError:  # Python is exiting, or the system has no more threads.
@@ -122,14 +125,28 @@ class Pool:
                 else:
                     self._threads.append(thread)
 
-    def _serve(self) -> None:
+    def _serve(self, index: int) -> None:
         _abandoned.set(self._abandoned)
         if self._claimed:
             _limit()
+            _start_on_own_core(index, self._size)
         while (task := self._tasks.get()) is not None:
             _complete(*task)
             del task  # Or its block and result would be held until the next one comes.
         self._tasks.put(None)  # For the next thread.
+
+
+def _start_on_own_core(index: int, n_workers: int) -> None:
+    """Move this thread to its share of the cores, and then leave it free.
+
+    OpenBLAS's threads spin for a tenth of a second after each call. Linux takes their cores for
+    busy and stacks the workers on the others, though a spinning thread yields to one beside it.
+    """
+    if sys.platform == "linux":
+        cores = sorted(os.sched_getaffinity(0))
+        with suppress(OSError):
+            os.sched_setaffinity(0, cores[index::n_workers])
+            os.sched_setaffinity(0, cores)
 
 
 def _complete(future: Future[R], function: Callable[[T], R], item: T) -> None:

@@ -90,6 +90,8 @@ def zero_unresolved(values: Host, error: Host | float) -> Host:
 #: Bounds a product's rounding error, in units of eps times the columns' energy. It is empirical:
 #: smaller values miss errors on two-valued columns, larger ones escalate fits that were right.
 PRODUCT_ERROR = 64
+#: The share of that bound which is left when the products are exact, and only their merges round.
+INTEGER_ROUNDING = 1 / 8
 #: The same bound where one huge term absorbs the rest of its run, in every column at once.
 ABSORPTION_ERROR = 256
 #: A column may hold such a term when a chunk has this many times its share of the energy.
@@ -99,15 +101,18 @@ SPIKE_TERMS = 2048
 #: A tensor-core scatter's diagonal may differ from its exact value by this share. In a two-valued
 #: column the roundings all lean one way, and reach 2.5e-5.
 TENSOR_CORE_DIAGONAL = 4e-5
+#: A column with a smaller sum of squares may hold values that a GPU takes for 0.
+TENSOR_CORE_SQUARES = 1e-50
 
 
 def product_error(backend: Backend, vectors: Array, energy: Array, precision: Precision) -> Host:
-    """Estimate each eigenvalue's error from the products.
+    """Bound each eigenvalue's error from the products, given each column's energy."""
+    return PRODUCT_ERROR * EPS[precision] * drawn_on(backend, vectors, energy)
 
-    `energy` is each column's sum of squares as it entered them.
-    """
-    error: Host = PRODUCT_ERROR * EPS[precision] * backend.to_host((vectors * vectors) @ energy)
-    return error
+
+def drawn_on(backend: Backend, vectors: Array, columns: Array) -> Host:
+    """Return each axis's mean of one value for each column, weighted by its squared entries."""
+    return backend.to_host((vectors * vectors) @ backend.asarray(columns))
 
 
 def count_near_copies(xp: Any, scatter: Array, energy: Array) -> Array:
@@ -140,12 +145,66 @@ def absorption_error(backend: Backend, vectors: Array, spiky_energy: Host | None
     return error
 
 
-def sample_error(energy: Host, near_copies: Host) -> Host:
-    """Return the least sum of squares along each column that float32 products would resolve."""
-    # A sample understates the smallest variances, by about half.
-    share = PRODUCT_ERROR * EPS["float32"] / (4 * PROMISE["float32"].singular)
-    error: Host = share * energy * near_copies
+# The measured error of a float32 scatter
+
+#: A column's relative error counts as at least this percentile of all columns', since its own may
+#: be small by chance, and as at least this many eps.
+ERROR_PERCENTILE, LEAST_ERROR = 80, 0.25
+#: An axis that was not measured may be this many times worse than those that were.
+UNMEASURED = 3
+#: An error of this share of an axis's tolerance says nothing of the others. Large variances have
+#: one, from the measurement's own rounding.
+HARMLESS = 0.03
+#: Axes that are mended from an exact product may turn by this angle in all.
+LARGEST_TURN: dict[Precision, float] = {"float32": 2e-2, "float64": 1e-4}
+
+
+def column_errors(diagonal: Host, exact: Host, energy: Host) -> Host:
+    """Return the rounding in each column, from a scatter's diagonal and its exact values."""
+    live = energy > 0
+    relative = np.abs(diagonal - exact) / np.where(live, energy, np.inf)
+    least = max(np.percentile(relative[live], ERROR_PERCENTILE), LEAST_ERROR * EPS["float32"])
+    errors: Host = energy * np.maximum(relative, least)
+    return errors
+
+
+def least_measured_error(drawn_energy: Host) -> Host:
+    """Return the best that `measured_error` could be, for axes that draw on this much energy."""
+    return UNMEASURED * LEAST_ERROR * EPS["float32"] * drawn_energy
+
+
+def measured_error(drawn_errors: Host, allowed: Host, picks: Host, seen: Host) -> Host:
+    """Estimate every eigenvalue's error, from the errors `seen` in those that were picked.
+
+    `drawn_errors` is each axis's share of the `column_errors`, and `allowed` is its tolerance.
+    """
+    harmless = HARMLESS * allowed
+    ratios = (np.abs(seen) - harmless[picks]) / drawn_errors[picks]
+    error: Host = UNMEASURED * (harmless + np.nanmax(ratios, initial=1) * drawn_errors)
     return error
+
+
+def coupling_errors(coupling: Host, known: Host, known_errors: Host, mended: Host) -> Host:
+    """Estimate what a Schur complement leaves of the coupling between two sets of axes.
+
+    `coupling` has a row for each known value and a column for each mended one. The result has the
+    errors of the former, and then of the latter.
+    """
+    size, known, mended = np.abs(coupling), known[:, None], np.abs(mended)
+    # A pair is pushed apart by the square of its coupling over its gap, or at most by the coupling.
+    push = size * np.fmin(1, size / np.abs(known - mended))
+    # The complement takes each known value to be exact, and far larger than the mended one.
+    missed = (mended + known_errors[:, None]) / known
+    return np.concatenate([push.sum(axis=1), (push * missed).sum(axis=0)])
+
+
+def least_resolved(top: float) -> float:
+    """Return the least variance that a typical float32 scatter gives within the promise.
+
+    It and `top`, the largest variance, are shares of a column's.
+    """
+    error, promise = 2 * UNMEASURED * LEAST_ERROR * EPS["float32"], PROMISE["float32"]
+    return min(error / (2 * promise.singular), (error / (2 * promise.singular_floor)) ** 2 / top)
 
 
 # Errors of solvers
@@ -161,6 +220,10 @@ GROUP_RANGE = 1e-2
 FAR_SMALLER = 1e-5
 #: A method that mixes all columns fails beside a column with this share of the variance.
 BEYOND_MIXING = 1e-20
+#: Up to this share of the columns may be set apart for being too small, and solved afterwards.
+FEW_COLUMNS = 1 / 8
+#: While the components leave more than this share of the variance, such columns do not matter.
+AMPLE_REMAINDER = 1e-9
 #: An eigenvalue below this share of the largest may be only the eigensolver's rounding of a 0.
 MAYBE_NULL = 1e-13
 #: A remainder below this share of the smallest column's sum of squares hides nothing of it.
@@ -224,6 +287,14 @@ def deflated_product_error(top: float, largest_left: float) -> float:
 def is_beyond_mixing(squares: Host) -> bool:
     """Tell whether some column is too small for a method that mixes all columns."""
     return bool(smallest_positive(squares) < BEYOND_MIXING * squares.sum())
+
+
+def mixable_columns(squares: Host) -> Host:
+    """Mark the columns for an eigensolve: all but constant ones, and a few far smaller ones."""
+    large = squares > BEYOND_MIXING * squares.sum()
+    n_small = np.count_nonzero(squares) - np.count_nonzero(large)
+    mixable: Host = large if n_small <= FEW_COLUMNS * np.count_nonzero(large) else squares > 0
+    return mixable
 
 
 def null_remainder(tolerance: Tolerance, top: float, squares: Host) -> float:
@@ -310,6 +381,10 @@ def _chance_alignment(n_columns: int, n_rows: float) -> float:
 
 #: A float32 sum of squares outside this range has lost digits, or will in a later product.
 FLOAT32_SQUARES = (1e-24, 1e30)
+#: Beside a column with this sum of squares, one below that range is negligible.
+FLOAT32_AMPLE = 1e-8
+#: float32 holds every integer below this.
+FLOAT32_INTEGERS = 2.0**24
 #: Deviations below this leave float32 too little room before its subnormal values.
 FLOAT32_DEVIATION = 1e-28
 #: With noise below this share of the largest variance, float32 would round residuals away.
@@ -324,6 +399,19 @@ def fits_float32_products(squares: Host) -> bool:
     """Tell whether products across columns with these sums of squares stay in float32's range."""
     live = squares[squares > 0]
     return bool(FLOAT32_SQUARES[0] < live.min(initial=1) and live.sum() < FLOAT32_SQUARES[1])
+
+
+def float32_will_serve(energy: Host, n_faint: int, with_scatter: bool) -> bool:
+    """Tell whether no float32 square overflowed, and no column that matters underflowed."""
+    if not energy.max() < FLOAT32_SQUARES[1]:
+        return False
+    negligible = n_faint <= FEW_COLUMNS * len(energy) and energy.max() > FLOAT32_AMPLE
+    return not n_faint or bool(with_scatter and negligible)
+
+
+def has_underflowed(energy: Host, total: float) -> bool:
+    """Tell whether standardizing has magnified a column whose float32 products underflowed."""
+    return bool(energy.sum() > 2 * POOR_SHIFT * total)
 
 
 def storage_precision(largest: Host, divisor: float, precision: Precision) -> Precision:

@@ -174,6 +174,7 @@ class Backend(Scheduling):
         shift : array of shape (p,)
         root_weights : array of shape (n,) or None
         precision : "float32" or "float64"
+            That of the products. A float32 block's values may move by their own rounding in either.
         with_scatter : bool
             If False, `squares` takes the place of `scatter`.
 

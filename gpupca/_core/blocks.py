@@ -1,9 +1,11 @@
 """The moments of one block, on any back end: one pass, which also finds NaN and infinity."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
+from .._arrays import interchange
 from .._arrays.types import Array, Host, Precision, is_sparse, odd_stride
 from . import accuracy, sparse
 from .backend import Backend, diagonal
@@ -36,8 +38,11 @@ def block_moments(
     shift = (
         xp.zeros(n_columns) if stays_sparse else _sample_mean(backend, block, weights, precision)
     )
+    integral = interchange.holds_integers(block)  # A whole shift leaves their products exact.
 
+    faint = np.empty(0, int)
     for attempt in range(1, SHIFT_TRIES + 1):
+        shift = xp.round(shift) if integral else shift
         if stays_sparse:
             (sums, scatter), peak = sparse.column_sums(backend, block, shift, root_weights), None
         else:
@@ -46,12 +51,15 @@ def block_moments(
             )
         vectors = xp.concat([backend.asarray(shift, "float64"), sums, diagonal(scatter)])
         anchor, host_sums, energy = backend.to_host(vectors).reshape(3, -1)
-        if precision == "float32" and not _is_within_float32(backend, block, anchor, energy):
-            return block_moments(backend, block, weights, "float64", with_scatter)
+        if precision == "float32":
+            faint = _faint_columns(backend, block, anchor, energy)
+            if not accuracy.float32_will_serve(energy, len(faint), with_scatter):
+                return block_moments(backend, block, weights, "float64", with_scatter)
         if not math.isfinite(energy.sum()):
             raise NonFiniteError
         offset = host_sums / weight
         poor = accuracy.poorly_shifted(weight, offset, energy)
+        poor[faint] = False
         if attempt == SHIFT_TRIES or not poor.any():
             break
         shift = backend.asarray(np.where(poor, anchor + offset, anchor), precision)
@@ -59,7 +67,7 @@ def block_moments(
     correction = offset * weight**0.5
     if with_scatter:
         backend.add_outer(scatter, correction, -1)
-    return Moments(
+    moments = Moments(
         count=n_rows,
         weight=weight,
         weight_squares=weight if weights is None else float(weights @ weights),
@@ -70,6 +78,10 @@ def block_moments(
         energy=energy,
         peak=0.0 if peak is None else backend.to_host(peak).astype(float),
     )
+    if not faint.size:
+        return moments
+    columns = sparse.take(backend, block, faint, axis=1)
+    return _with_faint(moments, faint, block_moments(backend, columns, weights, "float64", False))
 
 
 def _sample_mean(
@@ -88,18 +100,36 @@ def _sample_mean(
     return sample[0, :] + backend.xp.sum(sample - sample[0, :], axis=0) / sample.shape[0]
 
 
-def _is_within_float32(backend: Backend, block: Array, shift: Host, energy: Host) -> bool:
-    """Tell whether no product overflowed, and columns with no energy really are constant."""
-    least, most = accuracy.FLOAT32_SQUARES
-    if not energy.max() < most:
-        return False
-    if energy.min() > least:
-        return True
-    faint = np.flatnonzero(energy <= least)
-    columns, level = sparse.take(backend, block, faint, axis=1), backend.asarray(shift[faint])
+def _faint_columns(backend: Backend, block: Array, shift: Host, energy: Host) -> Host:
+    """List the columns that vary, but too little for float32 to hold their squares."""
+    suspects = np.flatnonzero(energy <= accuracy.FLOAT32_SQUARES[0])
+    if not suspects.size:
+        return suspects
+    columns, level = sparse.take(backend, block, suspects, axis=1), backend.asarray(shift[suspects])
+    variation = np.zeros(len(suspects))
     for span in backend.chunks(*columns.shape):
         # In float64, since a GPU takes float32 values under 1e-38 for 0.
         deviations = backend.subtract(backend.densify(columns[span, :]), level, "float64")
-        if float(backend.xp.sum(abs(deviations))) != 0:
-            return False
-    return True
+        variation += backend.to_host(backend.sums(abs(deviations), None))
+    faint: Host = suspects[variation != 0]
+    return faint
+
+
+def _with_faint(moments: Moments, faint: Host, exact: Moments) -> Moments:
+    """Give the faint columns their float64 statistics, and an energy that covers their underflow.
+
+    Their part of the scatter stays rough. That energy puts any axis that draws on it in doubt.
+    """
+
+    def replaced(values: Host, new: Host | float) -> Host:
+        values = values.copy()
+        values[faint] = new
+        return values
+
+    return replace(
+        moments,
+        anchor=replaced(moments.anchor, exact.anchor),
+        offset=replaced(moments.offset, exact.offset),
+        squares=replaced(moments.squares, exact.squares),
+        energy=replaced(moments.energy, accuracy.FLOAT32_SQUARES[0]),
+    )

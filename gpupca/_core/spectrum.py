@@ -32,6 +32,8 @@ class Spectrum:
     error: Host | float = 0.0
     #: The sum of squares that the kept axes leave, if it was measured.
     remainder: float | None = None
+    #: How many axes were solved again, in a further pass.
+    n_refined: int = 0
 
     def sorted(self) -> "Spectrum":
         """Put the pairs back in descending order, after values were zeroed or solved again."""

@@ -77,6 +77,9 @@ class Tuning:
         The most rows that a block takes on, so that merging its p x p result is cheap beside it.
     threaded_operations : float
         Below this many operations in a pass, starting threads costs more than they save.
+    blas_operations : float
+        Below this many, a pass that is mostly products is left to BLAS's own threads. Those spin
+        for a tenth of a second after any call, and would slow workers for all of such a pass.
     float32_operations, float32_saving : float
         float32 products are tried only in a fit of more operations than the first, and if they
         should save more than the second's share of its time. Otherwise an escalation would cost
@@ -86,7 +89,9 @@ class Tuning:
     stack_matrices : int
         The most matrices that it takes at once. A stacked `eigh`'s workspace grows with them.
     tries_a_sample : bool
-        Whether to look at the first rows on the host, to skip a float32 pass that would fail.
+        Whether to look at a sample of the rows on the host, to skip a float32 pass that would fail.
+    narrow_integers : bool
+        Whether `shifted_sums` multiplies 8-bit integers at float32's speed.
     rates : Rates or None
         Speeds to plan with, in place of the back end's own estimate.
 
@@ -102,9 +107,11 @@ class Tuning:
     product_rows: int = 4096
     merge_rows: int = 16384
     threaded_operations: float = 1.5e8
+    blas_operations: float = 0
     float32_operations: float = 2e7
     float32_saving: float = 0.2
     stack_chunks: float = 0.5
     stack_matrices: int = 1024
     tries_a_sample: bool = False
+    narrow_integers: bool = False
     rates: Rates | None = None

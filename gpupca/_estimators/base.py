@@ -19,7 +19,7 @@ from sklearn.utils._param_validation import (
 )
 from sklearn.utils.validation import check_is_fitted
 
-from .._arrays.interchange import to_host
+from .._arrays.interchange import to_host, viewed
 from .._arrays.tracing import detach, uncompiled
 from .._arrays.types import Array, Host
 from .._backends.choice import parse_device
@@ -112,6 +112,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stateful):  #
         >>> gpupca.PCA(1).fit([[0, 0], [6, 8]]).transform([[9, 12]]).round(6)
         array([[10.]])
         """
+        X, restore = viewed(X)
         model, source = self._open_to_apply(X, FOR_WHITENING if self.whiten else FOR_SCORES)
         if out is not None:
             if self._gives_frames():
@@ -120,7 +121,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stateful):  #
                 )
             outputs.check_out(out, X, source.n_rows, len(model.axes))
         scores = self._map(source, partial(projection.scores, model), model.axes.shape[:1], out)
-        return self._ready_to_frame(scores)
+        return self._ready_to_frame(restore(scores)) if out is None else out
 
     @uncompiled
     def inverse_transform(self, X: Any) -> Any:
@@ -141,13 +142,15 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stateful):  #
         >>> gpupca.PCA(1).fit([[0, 0], [6, 8]]).inverse_transform([[10]]).round(6)
         array([[ 9., 12.]])
         """
+        X, restore = viewed(X)
         model, source = self._model(FOR_WHITENING if self.whiten else FOR_SCORES), open_source(X)
         if source.n_columns != len(model.axes):
             raise ValueError(
                 f"X has {source.n_columns} columns, and the model has {len(model.axes)} "
                 "components. Pass scores, as transform returns them."
             )
-        return self._map(source, partial(projection.reconstructions, model), model.axes.shape[1:])
+        reconstruct = partial(projection.reconstructions, model)
+        return restore(self._map(source, reconstruct, model.axes.shape[1:]))
 
     @uncompiled
     def reconstruction_error(self, X: Any) -> Any:
@@ -168,8 +171,9 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stateful):  #
         >>> gpupca.PCA(1).fit([[0, 0], [2, 0]]).reconstruction_error([[5, 3]])
         array([9.])
         """
+        X, restore = viewed(X)
         model, source = self._open_to_apply(X, FOR_SCORES)
-        return self._map(source, partial(likelihood.squared_errors, model), ())
+        return restore(self._map(source, partial(likelihood.squared_errors, model), ()))
 
     @uncompiled
     def score_samples(self, X: Any) -> Any:
@@ -195,8 +199,9 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stateful):  #
         >>> gpupca.PCA().fit([[-1], [0], [1]]).score_samples([[0], [1]]).round(3)
         array([-0.919, -1.419])
         """
+        X, restore = viewed(X)
         model, source = self._open_to_apply(X, FOR_LIKELIHOOD)
-        return self._map(source, partial(likelihood.log_likelihoods, model), ())
+        return restore(self._map(source, partial(likelihood.log_likelihoods, model), ()))
 
     def score(self, X: Any, y: Any = None) -> float:
         """Return the mean of `score_samples`.

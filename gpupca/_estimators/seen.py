@@ -1,7 +1,7 @@
-"""What `IncrementalPCA` holds: the rows while they are smaller than their scatter, then that."""
+"""What `IncrementalPCA` holds: the rows until they are as large as a scatter, then that."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any
 
 import numpy as np
 
@@ -16,18 +16,21 @@ from .._core.stats import ColumnStats
 from .._fit import Fit, fit_scatter, fitting, runner_to_fit
 from .._plan.options import Options
 from .._plan.plan import REREAD, plan_for
-from .._runners import kept
+from .._runners import kept, open_runner
 from .._runners.local import Runner
 from .._solvers.first_pass import read_moments
 from .._sources import checks
 from .._sources.source import Description, Source
+
+#: A batch of fewer rows waits for more, since adding to the scatter costs as much as its product.
+WORTH_A_PRODUCT = 512
 
 
 @dataclass(frozen=True)
 class Seen:
     """All that is needed of the rows so far."""
 
-    #: With the whole scatter, unless the rows are kept.
+    #: Of all the rows. They have the whole scatter, unless some rows are kept.
     moments: Moments
     #: That of the results.
     precision: Precision
@@ -36,14 +39,31 @@ class Seen:
     #: Blocks of the rows of positive weight, and those weights.
     rows: tuple[Array, ...] = ()
     weights: Host | None = None
+    #: With a scatter, those of the rows before the kept ones, which are then waiting to join it.
+    before: Moments | None = None
 
     def __post_init__(self) -> None:
         if not np.isfinite(self.moments.squares).all():
             raise accuracy.overflow()
 
-    def on_host(self) -> Self:
-        rows = tuple(map(interchange.to_host, self.rows))
-        return replace(self, moments=interchange.download(self.moments), rows=rows)
+    def with_scatter(self) -> Moments | None:
+        """Return the moments of the rows that are not kept, if there are any."""
+        return self.before if self.rows else self.moments
+
+    def on_host(self) -> "Seen":
+        """Return the same rows as a file holds them: all kept, or all in the scatter."""
+        seen = self._caught_up("cpu")
+        rows = tuple(map(interchange.to_host, seen.rows))
+        return replace(seen, moments=interchange.download(seen.moments), rows=rows)
+
+    def _caught_up(self, device: Any) -> "Seen":
+        """Add any waiting rows to the scatter."""
+        if self.before is None:
+            return self
+        with open_runner(kept.reopen(self.rows), self.weights, device, False, warn=False) as runner:
+            earlier = Seen(self.before, self.precision)
+            seen = _add_to_scatter(_read_scatter(runner), earlier, runner.backend)
+        return replace(seen, device_name=self.device_name)
 
     def column_stats(self, options: Options) -> ColumnStats:
         """Apply the options, or raise ValueError if these rows cannot serve them."""
@@ -56,8 +76,10 @@ class Seen:
             return options.column_stats(self.moments, self.precision)
 
     def solve(self, options: Options) -> Fit:
-        stats, count = self.column_stats(options), options.count or 0
         device = device_to_resume(options.device, self.device_name)
+        if self.before is not None:
+            return self._caught_up(device).solve(options)
+        stats, count = self.column_stats(options), options.count or 0
         options = replace(options, device=device, progress=False)
         if not self.rows:
             return fit_scatter(stats, options)
@@ -71,7 +93,9 @@ def take(
     earlier: Seen | None, source: Source, weights: Host | None, options: Options, *, warn: bool
 ) -> Seen | None:
     """Return the earlier rows together with the source's. None means that no row has weight."""
-    if earlier is None or earlier.rows:
+    has_scatter = earlier is not None and earlier.with_scatter() is not None
+    is_short = source.n_rows is not None and source.n_rows < WORTH_A_PRODUCT
+    if is_short or not has_scatter:
         held = sum(map(interchange.stored_bytes, earlier.rows)) if earlier else 0
         blocks, source = kept.copy_if_smaller(source, held)
         if blocks is not None:
@@ -87,6 +111,7 @@ def join(earlier: Seen | None, other: Seen, options: Options) -> Seen:
     """Return the rows of both. Neither is changed."""
     if earlier is None:
         return other
+    other = other if other.before is None else other.on_host()
     if other.rows:
         seen = take(earlier, kept.reopen(other.rows), other.weights, options, warn=False)
         assert seen is not None
@@ -107,13 +132,12 @@ def _add_to_scatter(new: Seen, earlier: Seen | None, backend: Backend) -> Seen:
     """Add earlier rows to a new scatter, which is overwritten, and put it where it will last."""
     moments, precision = new.moments, new.precision
     if earlier is not None:
+        precision = wider(precision, earlier.precision)
         if earlier.rows:
-            before = _read_scatter(
-                Runner(kept.reopen(earlier.rows), backend, earlier.weights)
-            ).moments
-        else:
-            before = replace(earlier.moments, scatter=backend.load(earlier.moments.scatter))
-        moments, precision = moments.absorb(before, backend), wider(precision, earlier.precision)
+            runner = Runner(kept.reopen(earlier.rows), backend, earlier.weights)
+            moments = moments.absorb(_read_scatter(runner).moments, backend)
+        if (before := earlier.with_scatter()) is not None:
+            moments = moments.absorb(replace(before, scatter=backend.load(before.scatter)), backend)
     return Seen(replace(moments, scatter=backend.keep(moments.scatter)), precision, new.device_name)
 
 
@@ -124,25 +148,33 @@ def _keep_rows(
     checks.check_weight_count(weights, batch.n_rows)
     if weights is not None and not weights.any():
         return None
-    n_earlier, data = earlier.moments.count if earlier else 0, batch.describe(weights)
-    data = data._replace(n_rows=n_earlier + data.n_rows)
-    if options.count is not None:
-        options = replace(options, n_components=min(options.count, data.n_rows))
-    with runner_to_fit(batch, weights, data, options, warn=warn) as runner:
-        try:
-            plan_for(data, options, runner.backend)  # Rows that could never be solved are refused.
-        except MemoryError as error:
-            raise MemoryError(f"{error} If that is not enough: {REREAD}") from None
+    before = None if earlier is None else earlier.with_scatter()
+    n_kept = earlier.moments.count - (before.count if before else 0) if earlier else 0
+    description = batch.describe(weights)
+    if before is None:  # These rows are to be solved as they are.
+        description = description._replace(n_rows=n_kept + description.n_rows)
+        if options.count is not None:
+            options = replace(options, n_components=min(options.count, description.n_rows))
+    with runner_to_fit(batch, weights, description, options, warn=warn) as runner:
+        if before is None:
+            _refuse_unsolvable(description, options, runner.backend)
         moments = read_moments(runner, "float64", with_scatter=False)
         rows, weights = kept.weighted_rows(blocks, weights)
         if earlier is None:
             return Seen(moments, batch.precision, runner.device_name, rows, weights)
         if weights is not None or earlier.weights is not None:
-            parts = [(earlier.weights, n_earlier), (weights, moments.count)]
+            parts = [(earlier.weights, n_kept), (weights, moments.count)]
             weights = np.concatenate([np.ones(n) if part is None else part for part, n in parts])
         moments = moments.absorb(earlier.moments, runner.backend)
         precision = wider(batch.precision, earlier.precision)
-        return Seen(moments, precision, runner.device_name, earlier.rows + rows, weights)
+        return Seen(moments, precision, runner.device_name, earlier.rows + rows, weights, before)
+
+
+def _refuse_unsolvable(description: Description, options: Options, backend: Backend) -> None:
+    try:
+        plan_for(description, options, backend)
+    except MemoryError as error:
+        raise MemoryError(f"{error} If that is not enough: {REREAD}") from None
 
 
 def _padded(fit: Fit, count: int) -> Fit:

@@ -26,7 +26,7 @@ SHORTEST_SEARCH = 1.0
 #: The count at which such a search starts.
 FIRST_GUESS = 16
 #: `Rates.eigh_subset` holds for up to this share of the pairs.
-SUBSET_SHARE = 1 / 8
+SUBSET_SHARE = 1 / 4
 
 #: Times that each value crosses the memory bus in a direct solver's pass, and in a product.
 DIRECT_TRAFFIC, PRODUCT_TRAFFIC = 3, 1.5
@@ -34,6 +34,8 @@ DIRECT_TRAFFIC, PRODUCT_TRAFFIC = 3, 1.5
 SCATTER_TRAFFIC = 250
 #: Bytes that cross it for each value of a stack.
 STACK_TRAFFIC = 80
+#: A fit's own calls and waits take as long as those of this many steps of an iteration.
+FIT_LATENCIES = 3
 #: A stored sparse value takes as long to read for its moments as this many dense ones.
 SPARSE_READ = 4
 #: QR takes as long as this many operations for each of a scatter's, and the SVD this many `eigh`.
@@ -130,10 +132,9 @@ def square_memory(order: int) -> float:
 
 def stack_seconds(shape: tuple[int, ...], rates: Rates) -> float:
     """Estimate `batched_pca`."""
-    n_values = math.prod(shape)
-    return (
-        2 * n_values * min(shape[-2:]) / rates.float64 + STACK_TRAFFIC * n_values / rates.bandwidth
-    )
+    n_values, order = math.prod(shape), min(shape[-2:])
+    products = 2 * n_values * order / rates.float64 + STACK_TRAFFIC * n_values / rates.bandwidth
+    return products + math.prod(shape[:-2]) * rates.eigh_cubic * order**3
 
 
 def stack_memory(shape: tuple[int, ...], count: int, at_once: int) -> tuple[float, float]:

@@ -19,6 +19,8 @@ KRYLOV_WIDE = 2
 #: Krylov must promise to be this many times quicker for a share of the variance, which may need
 #: far more components than the first guess.
 FRACTION_MARGIN = 10
+#: On sparse data, whose tail is often flat, a near tie goes to the solver that cannot stall.
+SPARSE_MARGIN = 1.25
 #: When it is named, it gives way only after this many times a direct solver's time, or one second.
 NAMED_PATIENCE = 20
 
@@ -92,7 +94,8 @@ def plan(data: Description, options: Options, machine: Machine) -> list[Step]:
         if named:
             patience = max(NAMED_PATIENCE * allowance, 1.0)
             iterative = [step._replace(allowance=patience) for step in iterative]
-        quicker = iterative[0].seconds * (FRACTION_MARGIN if options.fraction else 1) < allowance
+        margin = FRACTION_MARGIN if options.fraction else SPARSE_MARGIN if data.density else 1
+        quicker = iterative[0].seconds * margin < allowance
         needed = min(needed, iterative[0].memory)
         if (named or quicker) and iterative[0].memory < machine.free_memory:
             steps = iterative + steps
@@ -135,7 +138,11 @@ def _direct_steps(
         solver = (
             "gram_eigh" if data.rereadable and data.n_columns > data.n_rows else "covariance_eigh"
         )
-    steps = [_direct(data, options, machine.rates, solver, precision) for precision in precisions]
+    rates = machine.rates
+    stays_whole = solver == "covariance_eigh" or (solver == "gram_eigh" and not options.standardize)
+    if data.in_bytes and machine.tuning.narrow_integers and stays_whole:
+        return [_direct(data, options, rates, solver, "float32")._replace(precision="float64")]
+    steps = [_direct(data, options, rates, solver, precision) for precision in precisions]
     if len(steps) == 1:
         return steps
     # The time to read is too rough a guess to weigh in this.

@@ -52,9 +52,6 @@ class DaskRunner(Runner):
             if obstacle is not None:
                 warn_of_fallback(device, f"on Dask's workers, {obstacle}")
 
-    def first_rows(self, n_rows: int) -> None:
-        return None
-
     def fold(self, function: BlockFunction[T], merge: Merge[T], pass_: Pass) -> T | None:
         import dask
 

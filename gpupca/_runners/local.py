@@ -117,6 +117,8 @@ class Runner:
         rows, columns = (slice(None), span) if axis else (span, slice(None))
         if self._precision_of(block) == "float64":
             self.precision = "float64"
+            if self.source.density is None and interchange.precision_of(block) == "float32":
+                block = self.backend.asarray(block, "float64")  # It has the others' promise.
         weights = None if self.weights is None else self.weights[rows]
         live_block, live_weights = block, weights
         if weights is not None:
@@ -133,16 +135,6 @@ class Runner:
             if axis == 0:
                 checks.refuse_non_finite(block, self._first_row + span.start, weights)
             raise
-
-    def first_rows(self, n_rows: int) -> Host | None:
-        """Return a float64 copy of about this many of the first rows, if they are in reach."""
-        _, read = self._recalled(
-            0, *next(iter(self._prepared_source(0).blocks(self.backend, n_rows, 0)))
-        )
-        rows: Host = self.backend.to_host(
-            self.backend.densify(self.backend.load(read())[:n_rows, :])
-        )
-        return rows.astype(float)
 
     def _blame(self, pass_: Pass) -> ValueError:
         """Explain a result that is not finite, when the block that gave it could not."""
@@ -191,7 +183,12 @@ class Runner:
             return target
 
         operations = 2 * (width if row_shape else source.n_columns // 4)
-        pass_ = Pass(operations=operations, dense=not row_shape, output_width=width)
+        pass_ = Pass(
+            operations=operations,
+            dense=not row_shape,
+            output_width=width,
+            is_one_product=bool(row_shape),
+        )
         with closing(self._run(map_block, pass_)) as results:
             if whole is None:
                 return outputs.join(backend, results, source.example)
@@ -243,7 +240,9 @@ class Runner:
         source = self._prepared_source(axis)
         if any(key[0] != axis for key in self._kept):
             self._kept, self._kept_bytes = {}, 0
-        size, long = block_size(source, backend, pass_, self.reserved, self._spare_memory)
+        size, long = block_size(
+            source, backend, pass_, self.reserved, self._spare_memory, iterating=self._iterating
+        )
         resident = interchange.gpu_index(source.example) is not None
 
         def run_block(span: slice, block: Array) -> tuple[slice, T]:

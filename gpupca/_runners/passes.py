@@ -19,6 +19,8 @@ Merge: TypeAlias = Callable[[Backend, T, T], T]
 
 #: Reading one value costs about this many floating-point operations.
 OPERATIONS_TO_READ = 30
+#: Products outweigh work that one thread does alone when they take this many times as long.
+SERIAL_MARGIN = 4
 #: A stored sparse value takes the room of this many dense ones, and the time of this many more.
 SPARSE_ROOM, SPARSE_TIME = 3, 5
 #: Bytes for each entry of a worker's result, which it holds a few times in float64.
@@ -44,10 +46,18 @@ class Pass(NamedTuple):
     dense: bool = True
     #: Values in each row's own result, when a model is applied.
     output_width: int = 0
+    #: Whether each tile needs little but a matrix product.
+    is_one_product: bool = False
 
 
 def block_size(
-    source: Source, backend: Backend, pass_: Pass, reserved: float, spare: Callable[[], float]
+    source: Source,
+    backend: Backend,
+    pass_: Pass,
+    reserved: float,
+    spare: Callable[[], float],
+    *,
+    iterating: bool,
 ) -> tuple[int, bool]:
     """Return the rows (or columns) in a block, and whether the pass should use threads.
 
@@ -62,6 +72,8 @@ def block_size(
         max(worked_on, pass_.output_width) * (pass_.operations + OPERATIONS_TO_READ) * length
     )
     long = operations > backend.tuning.threaded_operations
+    if long and operations < backend.tuning.blas_operations and not iterating:
+        long = not _suits_blas_threads(source, backend, pass_, operations)
 
     row_bytes = stored * BYTES[source.precision]
     resident = interchange.gpu_index(source.example) is not None
@@ -84,6 +96,16 @@ def block_size(
         blocks_per_worker = math.ceil(length / (workers * size))
         size = math.ceil(length / (workers * blocks_per_worker))
     return size, long
+
+
+def _suits_blas_threads(source: Source, backend: Backend, pass_: Pass, operations: float) -> bool:
+    """Tell whether a brief pass would be nearly as quick on BLAS's own threads as on workers."""
+    if not source.is_plain():
+        return False
+    very_brief = operations < SERIAL_MARGIN * backend.tuning.threaded_operations
+    across = source.length(1 - pass_.axis) or 0
+    wide = across > SERIAL_MARGIN * OPERATIONS_TO_READ * backend.workers()
+    return very_brief or pass_.is_one_product or (wide and pass_.operations > 1)
 
 
 def merge_present(backend: Backend, merge: Merge[T], first: T | None, second: T | None) -> T | None:

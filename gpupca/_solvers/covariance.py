@@ -4,6 +4,7 @@ from .._core.spectrum import Shortfall
 from .._plan.options import Options
 from .._plan.plan import Step
 from .._runners.local import Runner
+from .doubt import Scatter
 from .eigen import eigensolver_for, leading_eigenpairs
 from .first_pass import column_stats, read_moments
 from .matrix import DataMatrix, Solved
@@ -27,4 +28,6 @@ def covariance_eigh(runner: Runner, options: Options, step: Step) -> Solved | Sh
     spectrum = leading_eigenpairs(backend, scatter, options, stats, stats.tolerance())
 
     data = DataMatrix(runner, options, stats, step.precision)
-    return refine_if_doubtful(spectrum, data, backend, scatter, backend.asarray(stats.energy()))
+    return refine_if_doubtful(
+        spectrum, Scatter(data, backend, scatter, backend.asarray(stats.energy()))
+    )

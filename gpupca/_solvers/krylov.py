@@ -42,8 +42,7 @@ def krylov(runner: Runner, options: Options, step: Step) -> Solved | Shortfall:
         spectrum = _iterate(data, search)
     if isinstance(spectrum, Shortfall):
         return spectrum
-    measured = spectrum.remainder is not None
-    return Solved(data.stats, spectrum) if measured else with_remainder(data, spectrum)
+    return with_remainder(data, spectrum)
 
 
 def _iterate(data: DataMatrix, search: Search) -> Spectrum | Shortfall:
@@ -71,8 +70,8 @@ def _iterate(data: DataMatrix, search: Search) -> Spectrum | Shortfall:
 def _errors(data: DataMatrix, spectrum: Spectrum, count: int) -> Host:
     """Estimate the errors of the leading values."""
     backend, squares, axes = data.backend, data.stats.squares, spectrum.axes[:count, :]
-    error = accuracy.product_error(backend, axes, backend.asarray(squares), data.precision)
-    means = backend.to_host((axes * axes) @ backend.asarray(data.means_left_in()))
+    error = accuracy.product_error(backend, axes, squares, data.precision)
+    means = accuracy.drawn_on(backend, axes, data.means_left_in())
     error += accuracy.lanczos_error(
         spectrum.values[:count],
         spectrum.values[0],

@@ -54,8 +54,23 @@ class DataMatrix:
         """Return Z itself, whichever side this is."""
         return DataMatrix(self.runner, self.options, self.stats, self.precision)
 
+    def in_float64(self) -> "DataMatrix":
+        """Return the same matrix, with float64 products."""
+        return DataMatrix(
+            self.runner, self.options, self.stats, "float64", transposed=self.transposed
+        )
+
     def count_checked(self, values: Host) -> int:
         return self.options.count_checked(self.stats, values)
+
+    def has_integer_scatter(self) -> bool:
+        """Tell whether ``A.T @ A`` can be had from products of the stored 8-bit integers."""
+        scaled_inside = self.transposed and self.stats.scale is not None
+        return self.runner.source.holds_bytes() and not scaled_inside
+
+    def is_beyond_mixing(self) -> bool:
+        """Tell whether A has a column too small for a method that mixes all its columns."""
+        return not self.transposed and accuracy.is_beyond_mixing(self.stats.squares)
 
     # Passes
 
@@ -80,6 +95,12 @@ class DataMatrix:
         function = partial(_projected_products, axes.T)
         both = self.backend.asarray(self.fold(function, add, width=axes.shape[0], exact=True))
         return both[: self.order, :], both[self.order :, :]
+
+    def squares_along(self, axes: Host) -> tuple[Host, Host]:
+        """Return the sum of squares in each of A's columns, and along each of these axes."""
+        function = partial(_squares_along, self.backend.asarray(axes.T, self.precision))
+        both = self.backend.to_host(self.fold(function, add, width=len(axes), dense=True))
+        return both[: self.order], both[self.order :]
 
     def to_axes(self, found: Spectrum) -> Spectrum:
         """Turn the wanted eigenpairs of ``A.T @ A`` into those of ``Z.T @ Z``."""
@@ -218,6 +239,13 @@ def _normal_product(columns: Array, tile: Tile) -> Array:
 
 def _panel_product(columns: Array, tile: Tile) -> list[Array]:
     return [tile.times(tile.backend.asarray(columns))]
+
+
+def _squares_along(columns: Array, tile: Tile) -> Array:
+    backend, rows = tile.backend, tile.dense()
+    scores = backend.product(rows, backend.asarray(columns))
+    parts = [backend.asarray(backend.squares(part), "float64") for part in (rows, scores)]
+    return backend.xp.concat(parts)
 
 
 def _projected_products(columns: Array, tile: Tile) -> Array:

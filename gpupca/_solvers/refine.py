@@ -1,41 +1,34 @@
-"""Checking a scatter's eigenpairs against its rounding, and solving again for those in doubt."""
-
-from dataclasses import replace
-from typing import NamedTuple
+"""Finishing a scatter's eigenpairs: those that its rounding leaves in doubt are solved again."""
 
 import numpy as np
 
 from .._arrays.types import Array, Host
 from .._core import accuracy
-from .._core.backend import Backend, diagonal
+from .._core.backend import diagonal
 from .._core.graded import graded_eigh
 from .._core.spectrum import Shortfall, Spectrum
+from .doubt import Scatter
 from .matrix import DataMatrix, Solved
-from .remainder import with_remainder
+from .mend import mend, solve_complement
+from .remainder import remainder_by_difference, with_remainder
 from .residual import residual
 
 
-class _Checked(NamedTuple):
-    spectrum: Spectrum
-    #: How many leading pairs can be trusted, and whether those are all that are wanted.
-    n_trusted: int
-    is_sure: bool
-
-
-def refine_if_doubtful(
-    found: Spectrum, data: DataMatrix, backend: Backend, matrix: Array, energy: Array
-) -> Solved | Shortfall:
-    """Finish the spectrum of ``matrix = A.T @ A``, unless its float32 products fall short.
-
-    `backend` holds the matrix, and need not be the one that reads the data. `energy` is the sum of
-    squares with which each of A's columns entered the products.
-    """
-    found, n_trusted, is_sure = _check(
-        found, accuracy.eigh_error(found.values[0]), data, backend, matrix, energy
-    )
-    unmixable = not data.transposed and accuracy.is_beyond_mixing(data.stats.squares)
+def refine_if_doubtful(found: Spectrum, scatter: Scatter) -> Solved | Shortfall:
+    """Finish the spectrum, unless float32 products fall short and cannot be mended."""
+    data, backend = scatter.data, scatter.backend
+    if data.precision == "float32" and accuracy.has_underflowed(
+        data.stats.energy(), data.stats.total
+    ):
+        return Shortfall.PRECISION
+    found, n_trusted, is_sure = scatter.judge(found, accuracy.eigh_error(found.values[0]))
+    unmixable = _reaches_unmixable_columns(data, found)
     if is_sure and not unmixable:
         return with_remainder(data, data.to_axes(found))
+    can_mend = found.axes.shape[0] == data.order and (unmixable or data.precision == "float32")
+    if can_mend and (mended := mend(found, n_trusted, scatter)):
+        data = data.in_float64()
+        return with_remainder(data, data.to_axes(mended))
     if data.precision == "float32":
         return Shortfall.PRECISION
 
@@ -43,48 +36,20 @@ def refine_if_doubtful(
         values = np.where(np.arange(len(found.values)) < n_trusted, found.values, 0)
         return with_remainder(data, data.to_axes(Spectrum(values, found.axes)))
     if not data.transposed and accuracy.is_graded(data.stats.squares):
-        found = graded_eigh(backend.to_host(matrix))
-        found, n_trusted, is_sure = _check(found, 0, data, backend, matrix, energy)
+        found, n_trusted, is_sure = scatter.judge(graded_eigh(backend.to_host(scatter.matrix)), 0)
         if is_sure:
             return with_remainder(data, data.to_axes(found))
     if found.axes.shape[0] < data.order:
-        found = Spectrum(*backend.eigh(matrix, data.order))
+        found = Spectrum(*backend.eigh(scatter.matrix, data.order))
     return with_remainder(data, data.to_axes(_refine(data, found, n_trusted)))
 
 
-def _check(
-    found: Spectrum,
-    solver_error: float,
-    data: DataMatrix,
-    backend: Backend,
-    matrix: Array,
-    energy: Array,
-) -> _Checked:
-    """Zero the values that rounding accounts for, and count those that it leaves in bounds."""
-    count, top, tolerance = (
-        data.count_checked(found.values),
-        found.values[0],
-        data.stats.tolerance(),
-    )
-    values, vectors = found.values[:count], backend.asarray(found.axes[:count, :])
-    rounding = data.backend.scatter_rounding if data.precision == "float32" else 1
-    absorption = accuracy.absorption_error(backend, vectors, data.spiky_energy(energy))
-    fixed = solver_error + found.errors(count) + absorption
-
-    # No column has more near copies than there are columns, so counting them is often needless.
-    at_most = energy * (rounding * data.order)
-    error = fixed + accuracy.product_error(backend, vectors, at_most, data.precision)
-    if (error < np.minimum(values, tolerance.variance(values, top))).all():
-        return _Checked(found, count, is_sure=True)
-
-    exposure = energy * rounding * accuracy.count_near_copies(backend.xp, matrix, energy)
-    error = fixed + accuracy.product_error(backend, vectors, exposure, data.precision)
-    n_trusted = tolerance.count_trusted(values, error, top)
-    found = replace(found, values=accuracy.zero_unresolved(found.values, error[:n_trusted]))
-    if n_trusted == count:
-        return _Checked(found.sorted(), count, is_sure=True)
-    n_positive = int(np.argmin(np.append(found.values > 0, False)))
-    return _Checked(found, min(n_trusted, n_positive), is_sure=False)
+def _reaches_unmixable_columns(data: DataMatrix, found: Spectrum) -> bool:
+    """Tell whether the components or the noise depend on columns too small for `eigh` to see."""
+    if not data.is_beyond_mixing():
+        return False
+    left = remainder_by_difference(data.stats, found.values, data.count_checked(found.values))
+    return left < accuracy.AMPLE_REMAINDER * data.stats.total
 
 
 def _explains_all(data: DataMatrix, found: Spectrum, count: int) -> bool:
@@ -103,7 +68,7 @@ def _refine(data: DataMatrix, found: Spectrum, n_trusted: int) -> Spectrum:
     pass gains about six digits of variance, so one or two are usual.
     """
     backend, tolerance = data.backend, data.stats.tolerance()
-    values, vectors = found.values, backend.asarray(found.axes)
+    values, vectors, n_refined = found.values, backend.asarray(found.axes), data.order - n_trusted
     while n_trusted < data.count_checked(values):
         known, doubtful = vectors[:n_trusted, :], vectors[n_trusted:, :]
         small = _solve_within(data, doubtful, known, values[:n_trusted])
@@ -116,7 +81,7 @@ def _refine(data: DataMatrix, found: Spectrum, n_trusted: int) -> Spectrum:
         error = small.error[:n_settled] + accuracy.mixing_error(drawn_on)
         values = np.concatenate([values[:n_trusted], accuracy.zero_unresolved(small.values, error)])
         n_trusted += n_settled
-    return Spectrum(values, vectors).sorted()
+    return Spectrum(values, vectors, n_refined=n_refined).sorted()
 
 
 def _solve_within(data: DataMatrix, doubtful: Array, known: Array, known_values: Host) -> Spectrum:
@@ -127,19 +92,16 @@ def _solve_within(data: DataMatrix, doubtful: Array, known: Array, known_values:
     lengths = np.sqrt(np.where(known_values > 0, known_values, np.inf))
     coupling = (known @ cross) / backend.asarray(lengths)[:, None]
     schur, energy = scatter - coupling.T @ coupling, diagonal(scatter)
-    if not data.transposed and accuracy.is_beyond_mixing(data.stats.squares):
-        found = graded_eigh(backend.to_host(schur))
-        values, rotation, solver_error = found.values, backend.asarray(found.axes), found.error
-    else:
-        values, rotation = backend.eigh(schur, doubtful.shape[0])
-        solver_error = accuracy.eigh_error(values[0])
+    unmixable = data.is_beyond_mixing()
+    small = solve_complement(backend, schur, graded=unmixable)
+    rotation = backend.asarray(small.axes)
     exposure = energy * accuracy.count_near_copies(backend.xp, scatter, energy)
-    error = accuracy.product_error(backend, rotation, exposure, "float64") + solver_error
-    return Spectrum(values, rotation, error)
+    error = accuracy.product_error(backend, rotation, exposure, "float64") + small.error
+    return Spectrum(small.values, rotation, error)
 
 
 def _squares_drawn_on(data: DataMatrix, vectors: Array, top: float) -> Host | float:
     """Return the sum of squares in the columns that each axis draws on."""
     if data.transposed:
         return top
-    return data.backend.to_host((vectors * vectors) @ data.backend.asarray(data.stats.squares))
+    return accuracy.drawn_on(data.backend, vectors, data.stats.squares)

@@ -26,7 +26,7 @@ def with_remainder(data: DataMatrix, spectrum: Spectrum) -> Solved | Shortfall:
     """Measure the remainder in one more pass, if a difference of large numbers would lose it."""
     stats, values = data.stats, spectrum.values
     count = data.options.count_wanted(stats, values)
-    if not 0 < count < stats.most_rank or values[count - 1] <= 0:
+    if spectrum.remainder is not None or not 0 < count < stats.most_rank or values[count - 1] <= 0:
         return Solved(stats, spectrum)
     iteration = float(np.sum(spectrum.errors(count)))
     left = remainder_by_difference(stats, values, count)

@@ -1,8 +1,9 @@
 """The solver for a stack of matrices, taken a cache-sized or card-sized part at a time."""
 
+from collections.abc import Callable, Iterator
 from functools import partial
 from math import inf
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from array_api_compat import array_namespace
@@ -16,6 +17,8 @@ from .._plan import costs
 from .._plan.options import Options
 from .._plan.plan import Machine, shortage
 from .._sources import checks
+
+T = TypeVar("T")
 
 
 class StackSpectra(NamedTuple):
@@ -32,26 +35,32 @@ class StackSpectra(NamedTuple):
 
 def solve_stack(backend: Backend, array: Array, options: Options) -> StackSpectra:
     """Decompose each matrix, in one pass with float64 products, and by an SVD where they fail."""
-    *leading, n_rows, n_columns = shape = tuple(array.shape)
-    at_once = matrices_at_once(backend, shape)
-    threads_fit = (
-        _workers_that_fit(backend, shape, options.count or 0, at_once) >= backend.workers()
+    shape = tuple(array.shape)
+    solve = partial(_solve_part, backend, options, interchange.precision_of(array), shape[:-2])
+    parts = map_parts(backend, array, options, solve, matrices_at_once(backend, shape))
+    return StackSpectra(
+        *(interchange.concatenate(list(field)) for field in zip(*parts, strict=True))
     )
 
-    view = backend.view(array)
+
+def map_parts(
+    backend: Backend,
+    array: Array,
+    options: Options,
+    function: Callable[[slice, Array], T],
+    at_once: int,
+) -> Iterator[T]:
+    """Apply a function to parts of the stack, of shape (at_once, n, p), in threads if they fit."""
+    shape, view = tuple(array.shape), backend.view(array)
+    n_workers = _workers_that_fit(backend, shape, options.count or 0, at_once)
     with interchange.at_home(view):
-        flat = array_namespace(view).reshape(view, (-1, n_rows, n_columns))
+        flat = array_namespace(view).reshape(view, (-1, *shape[-2:]))
     reads = [
         (span, partial(flat.__getitem__, (span, ...))) for span in spans(flat.shape[0], at_once)
     ]
-    parts = backend.run(
-        partial(_solve_part, backend, options, interchange.precision_of(array), tuple(leading)),
-        reads,
-        long=len(reads) > 1 and threads_fit,
-        resident=interchange.gpu_index(array) is not None,
-    )
-    return StackSpectra(
-        *(interchange.concatenate(list(field)) for field in zip(*parts, strict=True))
+    long = len(reads) > 1 and n_workers >= backend.workers()
+    return backend.run(
+        function, reads, long=long, resident=interchange.gpu_index(array) is not None
     )
 
 

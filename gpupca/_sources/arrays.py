@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from .._arrays import interchange
-from .._arrays.types import Array
+from .._arrays.types import Array, odd_stride
 from .._core.backend import Backend
 from . import checks
 from .dense import dense_array
@@ -43,6 +43,19 @@ class ArraySource(Source):
 
     def read(self, span: slice, axis: int) -> Array:
         return self.array[:, span] if axis else self.array[span, :]
+
+    def is_plain(self) -> bool:
+        array = self.array
+        if not isinstance(array, np.ndarray) or self.mapped_bytes:
+            return False
+        return bool(array.dtype == self.precision and array.itemsize in array.strides)
+
+    def holds_bytes(self) -> bool:
+        return interchange.holds_bytes(self.array)
+
+    def sample(self, n_rows: int) -> Array:
+        length = self.array.shape[0]
+        return self.array[:: odd_stride(length, min(n_rows, length)), :]
 
     def prepared(self, backend: Backend, axis: int) -> Self:
         in_numpy = isinstance(self.array, np.ndarray)

@@ -9,7 +9,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from .._arrays import interchange
-from .._arrays.types import Array, Host, Precision, is_instance, spans
+from .._arrays.types import Array, Host, Precision, is_instance, odd_stride, spans
 from . import checks
 from .dense import dense_array
 from .labels import as_labels
@@ -81,6 +81,10 @@ class PandasSource(Source):
         narrow = names <= {"float16", "float32", "halffloat[pyarrow]", "float[pyarrow]"}
         plain = all(isinstance(dtype, np.dtype) and dtype.kind != "O" for dtype in distinct)
         return cls(**_describe(table, table, narrow), plain=plain, mixed=mixed)
+
+    def sample(self, n_rows: int) -> Array:
+        length = len(self.frame)
+        return self.read(slice(0, length, odd_stride(length, min(n_rows, length))), 0)
 
     def read(self, span: slice, axis: int) -> Array:
         part = self.frame.iloc[:, span] if axis else self.frame.iloc[span]

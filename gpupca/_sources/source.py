@@ -30,6 +30,8 @@ class Description(NamedTuple):
     rereadable: bool = True
     #: What it costs to read the data once, beyond reading main memory.
     read_seconds: float = 0.0
+    #: Whether the values are dense 8-bit integers.
+    in_bytes: bool = False
 
     def n_stored(self) -> int:
         return int(self.n_rows * self.n_columns * (1 if self.density is None else self.density))
@@ -75,6 +77,18 @@ class Source:
         cuts = spans(self.length(axis) or 0, aligned_size)
         return ((span, partial(self.read, span, axis)) for span in cuts)
 
+    def is_plain(self) -> bool:
+        """Tell whether blocks are views that BLAS can take as they are."""
+        return False
+
+    def holds_bytes(self) -> bool:
+        """Tell whether every block is dense, and of 8-bit integers or booleans."""
+        return False
+
+    def sample(self, n_rows: int) -> Array | None:
+        """Return about this many dense rows from all over the matrix, if that is quick."""
+        return None
+
     def prepared(self, backend: Backend, axis: int) -> Self:
         """Return the same matrix, ready for this back end's passes along `axis`."""
         return self
@@ -110,4 +124,5 @@ class Source:
             self.density,
             self.rereadable,
             seconds,
+            self.holds_bytes(),
         )

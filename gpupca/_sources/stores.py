@@ -97,12 +97,14 @@ class StoreSource(ChunkedSource):
     """A matrix whose slices are NumPy arrays, and may come back masked."""
 
     store: Any
+    in_bytes: bool
 
     @classmethod
     def open(cls, store: Any, sample: Host) -> Self:
         checks.check_matrix_shape(tuple(store.shape))
         return cls(
             store=store,
+            in_bytes=interchange.holds_bytes(sample),
             n_rows=int(store.shape[0]),
             n_columns=int(store.shape[1]),
             precision=interchange.precision_of(dense_array(sample)),
@@ -111,6 +113,9 @@ class StoreSource(ChunkedSource):
             # netCDF's C library, for one, crashes when two threads are in it.
             threadsafe=any(is_instance(store, *kind) for kind in _THREADSAFE),
         )
+
+    def holds_bytes(self) -> bool:
+        return self.in_bytes
 
     def read(self, span: slice, axis: int) -> Array:
         across = slice(0, self.length(1 - axis))

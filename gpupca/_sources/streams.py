@@ -81,6 +81,9 @@ class BlockList(ChunkedSource):
             chain.from_iterable(part.blocks(backend, size, 0) for part in self.parts), size
         )
 
+    def holds_bytes(self) -> bool:
+        return all(part.holds_bytes() for part in self.parts)
+
     def read(self, span: slice, axis: int) -> Array:
         return interchange.stack_rows([part.read(span, axis) for part in self.parts if part.n_rows])
 

@@ -224,3 +224,52 @@ def test_the_callers_stream_is_used_and_kept(cupy, real_gpu):
         model = gpupca.PCA(3).fit(cupy.asarray(X) + 0)
         assert cupy.cuda.get_current_stream() == stream
     assert_accurate(model, X)
+
+
+@pytest.fixture
+def consumer_card(machine):
+    vars(machine).update(float64_penalty=64, truncate=True)
+    return machine
+
+
+@pytest.mark.parametrize("name", COLUMNS)
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_sliced_products_leave_a_null_direction_null(cupy, scatter, name, order):
+    X = COLUMNS[name][0](normal(9000, 11)).astype("f4")
+    tripled_exactly = (X[:, 0].view("i4") & ~3).view("f4")
+    X = np.asarray(np.c_[X, 3 * tripled_exactly, tripled_exactly], order=order)
+    shift = X[:50].mean(axis=0, dtype=float)
+    _, found = scatter.tensor_core_scatter(cupy.asarray(X), cupy.asarray(shift), 1, sliced=True)
+    right, found = (X - shift).T @ (X - shift), found.get()
+    norms = np.sqrt(right.diagonal()) + 1e-300
+    assert (np.abs(found - right) <= 2e-7 * norms * norms[:, None]).all()
+    assert abs([1, -3] @ found[-2:, -2:] @ [1, -3]) <= 1e-13 * right[-2, -2]
+
+
+@pytest.mark.parametrize("unit", [1, 1e-41, 1e30])
+def test_a_stream_uses_tensor_cores_where_float64_is_slow(cupy, consumer_card, unit):
+    X = normal(3000, 24) * 0.7 ** np.arange(24) @ normal(24, 24, seed=1)
+    X = (unit * (X - X.mean(axis=1, keepdims=True))).astype("f4")
+    batches = [cupy.asarray(part) for part in np.split(X, 3)]
+    model = gpupca.IncrementalPCA(whiten=True)
+    for batch in batches:
+        model.partial_fit(batch)
+    for fitted in (model, gpupca.PCA().fit(iter(batches))):
+        assert_accurate(fitted, X)
+    if unit >= 1:
+        assert set(consumer_card.products) == {"float16"}
+        assert_array_equal(model.transform(X)[:, -1], 0)
+
+
+def test_float32_blocks_among_float64_ones_keep_float64s_promise(cupy, consumer_card):
+    X = (np.sign(normal(4000, 5)) * 1.40522).astype("f4")
+    blocks = [cupy.asarray(X[:3990]), cupy.asarray(X[3990:], float)]
+    assert_accurate(gpupca.PCA().fit(blocks), X.astype(float))
+
+
+def test_smooth_data_stays_on_the_tensor_cores(cupy, consumer_card):
+    X = normal(9000, 64).cumsum(axis=1).astype("f4")
+    model = gpupca.PCA(0.995).fit(cupy.asarray(X))
+    assert_accurate(model, X)
+    assert [(step["precision"], step["passes"]) for step in model.steps_] == [("float32", 2)]
+    assert set(consumer_card.products) == {"float16"}

@@ -60,7 +60,7 @@ def test_a_gpu_model_opens_on_the_chosen_device(tmp_path, cupy):
 
 
 def test_the_steps_of_an_escalation_are_saved(tmp_path, small_blocks):
-    model = gpupca.PCA().fit(planted(200, 3, [1, 1e-2, 1e-4]).astype("f4"))
+    model = gpupca.PCA(3).fit(planted(200, 4, [1, 1e-2, 1e-4, 1e-5]).astype("f4"))
     model.save(tmp_path / "model")
     assert [step["outcome"] for step in model.steps_] == ["imprecise", "done"]
     assert gpupca.load(tmp_path / "model").steps_ == model.steps_

@@ -90,3 +90,20 @@ def test_bad_stacks_are_refused(backend):
     for call in (fits.transform, lambda X: batched_pca(X, 2, device=backend.device)):
         with pytest.raises(ValueError, match=r"X\[1, 2\] contains NaN.* row 5, column 3"):
             call(backend.put(X))
+
+
+@pytest.mark.parametrize("options", [{}, {"standardize": True, "whiten": True}], ids=str)
+def test_large_matrices_are_fitted_one_by_one(backend, monkeypatch, options):
+    monkeypatch.setattr("gpupca._plan.costs.FIT_LATENCIES", -1e9)
+    X = (normal(2, 2, 60, 9) * np.linspace(1, 3, 9) + 5).astype("f4")
+    given = backend.put(X)
+    fits = batched_pca(given, 3, device=backend.device, **options)
+    alone = PCA(3, **options).fit(X[1, 0])
+    assert type(fits.components_) is type(given)
+    for name in ARRAYS:
+        found, right = to_host(getattr(fits, name))[1, 0], getattr(alone, name)
+        assert_allclose(found, right, atol=1e-4, err_msg=name, strict=True)
+    assert_allclose(backend.call(fits.transform, X)[1, 0], alone.transform(X[1, 0]), atol=1e-3)
+    X[1, 0, 5, 3] = np.nan
+    with pytest.raises(ValueError, match=r"X\[1, 0\] contains NaN.* row 5, column 3"):
+        batched_pca(backend.put(X), 2, device=backend.device)

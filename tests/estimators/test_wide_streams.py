@@ -132,3 +132,24 @@ def test_what_cannot_be_kept_is_refused_and_the_remedy_works(little_memory, tmp_
     model.save(tmp_path / "model")
     with pytest.raises(ValueError, match="too large to keep"):
         gpupca.load(tmp_path / "model").partial_fit(X[:5])
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_short_batches_wait_beside_the_scatter(backend, tmp_path, weighted):
+    X, weights = decaying(1080, 260) + 1e3, np.arange(1080) % 3 if weighted else None
+    model, other = (IncrementalPCA(4, device=backend.device) for _ in range(2))
+    for rows in np.split(np.arange(1080), 18):
+        model.partial_fit(backend.put(X[rows]), sample_weight=weights[rows] if weighted else None)
+        if rows[0] == 660:
+            assert_allclose(
+                model.mean_, np.average(X[:720], 0, weights[:720] if weighted else None)
+            )
+    assert model._seen.rows
+    assert model._seen.before
+    model.save(tmp_path / "model")
+    other.partial_fit(X[:5]).merge(model)
+    for fitted in (model, gpupca.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
+        assert_accurate(fitted, X, weights, one_pass=True)
+    all_weights = np.r_[np.ones(5), weights] if weighted else None
+    assert_accurate(other, np.r_[X[:5], X], all_weights, one_pass=True)
+    assert_accurate(model.merge(IncrementalPCA().fit(X[:5])), np.r_[X[:5], X], all_weights)

@@ -57,7 +57,7 @@ def test_data_on_a_disk_is_read_once():
 
 @pytest.mark.parametrize(("count", "outcomes"), [(None, ["skipped", "done"]), (2, ["done"])])
 def test_a_sample_foresees_that_float32_will_not_do(count, outcomes):
-    steep = (normal(50_000, 50) * 0.7 ** np.arange(50) @ normal(50, 50)).astype("f4")
+    steep = (normal(130_000, 50) * 0.7 ** np.arange(50) @ normal(50, 50)).astype("f4")
     model = gpupca.PCA(count, device="cpu").fit(steep)
     assert_accurate(model, steep)
     assert [step["outcome"] for step in model.steps_] == outcomes

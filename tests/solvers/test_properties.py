@@ -13,6 +13,8 @@ import gpupca
 from gpupca._core.spectrum import Spectrum
 from gpupca._fit import SOLVERS
 
+from .. import standin
+from ..conftest import shrink
 from ..reference import B, assert_accurate, decaying, planted, reference
 
 # GPUPCA_EXAMPLES=1000 searches further, from a fresh seed.
@@ -60,6 +62,28 @@ def awkward_data(draw):
     return X.astype(draw(st.sampled_from(["f4", "f8"]))), count
 
 
+@st.composite
+def doubtful_data(draw):
+    """float32 data with variances near the limit of its products, and roundings that lean."""
+    rows = draw(st.sampled_from([700, 3000, 20_000]))
+    columns = draw(st.sampled_from([3, 12, 40, 130] if rows < 5000 else [3, 12, 40]))
+    rng = np.random.default_rng(draw(st.integers(0, 10**6)))
+    n_factors = draw(st.sampled_from([1, 3, columns // 2]))
+    factors = rng.standard_t(draw(st.sampled_from([2, 50])), (rows, n_factors))
+    factors = np.sign(factors) if draw(st.booleans()) else factors
+    mixing = rng.standard_normal((n_factors, columns))
+    copies = np.arange(columns) % n_factors == np.arange(n_factors)[:, None]
+    noise = 10 ** rng.uniform(-3, -0.5) * 10 ** rng.uniform(0, draw(st.integers(0, 1)), columns)
+    sparsity = draw(st.sampled_from([1, 1, 0.01]))
+    noise = noise * rng.standard_normal((rows, columns)) * (rng.random((rows, columns)) < sparsity)
+    X = factors @ (copies if draw(st.booleans()) else mixing) + noise / sparsity**0.5
+    X = np.rint(X * 40) / 40 if draw(st.booleans()) else X
+    X = X[np.argsort(X[:, 0])] if draw(st.booleans()) else X
+    X = X * rng.uniform(1, 2) * 10 ** rng.uniform(0, draw(st.sampled_from([0, 2])), columns)
+    X = X.T if draw(st.integers(0, 3)) == 0 else X
+    return X.astype("f4"), draw(st.none() | st.integers(1, columns))
+
+
 def assert_methods(model, X, call=lambda method, X: method(X)):
     """Compare every method with the reference's."""
     ref = reference(X, standardize=model.standardize)
@@ -104,6 +128,18 @@ def test_every_method_is_right_after_one_pass(case, standardize, batches):
     stack = gpupca.batched_pca(X[None], count, **options)
     assert_allclose(stack.explained_variance_[0], model.explained_variance_, rtol=1e-5)
     assert_allclose(stack.transform(X[None])[0].var(axis=0, ddof=1), 1, rtol=1e-3)
+
+
+@seeded
+@given(doubtful_data(), st.booleans())
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_measured_rounding_keeps_the_promise(request, monkeypatch, device, case, standardize):
+    if device == "cuda":
+        request.getfixturevalue("cupy")
+        standin.machine.truncate = True
+    shrink(monkeypatch, 1 << 22)
+    X, count = case
+    assert_accurate(gpupca.PCA(count, device=device, standardize=standardize).fit(X), X)
 
 
 def weights_for(X, seed):

@@ -44,6 +44,9 @@ UPLOAD_BYTES = 1 << 27
 #: A piece of work may take this share of the free memory. That leaves room for three blocks in
 #: flight, their scratch and the solver.
 PIECE_SHARE = 1 / 16
+#: Ten exact float16 products beat one in float64 on a card where that is this much slower than
+#: float32, given this many rows.
+SLOW_FLOAT64, FEWEST_SLICED_ROWS = 16, 256
 
 
 class CudaBackend(Backend):
@@ -271,14 +274,16 @@ class CudaBackend(Backend):
         precision: Precision,
         with_scatter: bool,
     ) -> tuple[Array, Array, Array | None]:
-        plain = (
-            with_scatter
-            and precision == "float32"
-            and root_weights is None
-            and not is_sparse(block)
-        )
+        plain = with_scatter and root_weights is None and not is_sparse(block)
         if plain and self._suits_tensor_cores(block):
-            return *self._tensor_core_sums(block, self.asarray(shift, "float64")), None
+            shift64, scratch = self.asarray(shift, "float64"), self._scratch(block)
+            if precision == "float32":
+                return *self._tensor_core_sums(block, shift64), None
+            slow = cuda.card(self.device.id).float64_penalty >= SLOW_FLOAT64
+            if slow and len(block) >= FEWEST_SLICED_ROWS:
+                exact = scatter.tensor_core_scatter(block, shift64, scratch, sliced=True)
+                if exact is not None:
+                    return *exact, None
         return super().shifted_sums(block, shift, root_weights, precision, with_scatter)
 
     def _suits_tensor_cores(self, rows: Array) -> bool:

@@ -2,7 +2,7 @@
 // products, whose method scatter.py explains. One module compiles in a fraction of the time that
 // CuPy's own kernels for the same work would.
 //
-// CHUNK and LANES are defined by the caller. Rows are taken CHUNK at a time, and LANES threads
+// The caller defines the constants. Rows are taken CHUNK at a time, and LANES threads
 // share each column of a chunk. No kernel uses barriers or shared memory, so that the tests can
 // run the threads one after another on a CPU.
 #include <cuda_fp16.h>
@@ -16,15 +16,19 @@ typedef long long count;
 __device__ count thread_index() { return (count)blockIdx.x * blockDim.x + threadIdx.x; }
 
 // CuPy compiles with -ftz=true, under which a cast flushes float32's subnormal values to 0. They
-// are multiples of 2^-149, so these two kernels move them as integers. A thread per value.
+// are multiples of 2^-149, so they are moved as integers.
+__device__ double to_double(float stored) {
+  int bits = __float_as_int(stored), size = bits & 0x7fffffff;
+  return size < 0x800000 ? (bits < 0 ? -size : size) * 0x1p-149 : (double)stored;
+}
+
+// The two casts have a thread per value.
 extern "C" __global__ void widen(MATRIX, count shifted, const double* shift, double* out) {
   count index = thread_index();
   if (index >= rows * columns) return;
   count row = by_column ? index % rows : index / columns;
   count column = by_column ? index / rows : index % columns;
-  float stored = x[row * row_step + column * column_step];
-  int bits = __float_as_int(stored), size = bits & 0x7fffffff;
-  double value = size < 0x800000 ? (bits < 0 ? -size : size) * 0x1p-149 : (double)stored;
+  double value = to_double(x[row * row_step + column * column_step]);
   out[index] = shifted ? value - shift[column] : value;
 }
 
@@ -75,10 +79,10 @@ extern "C" __global__ void measure(MATRIX, double* sums, double* squares) {
   if (first >= rows) return;
   count end = first + CHUNK < rows ? first + CHUNK : rows;
   const float* column = x + at.column * column_step;
-  double pivot = column[first * row_step], sum = 0, square = 0;
+  double pivot = to_double(column[first * row_step]), sum = 0, square = 0;
 #pragma unroll 8
   for (count row = first + at.lane; row < end; row += LANES) {
-    double value = column[row * row_step] - pivot;
+    double value = to_double(column[row * row_step]) - pivot;
     sum += value;
     square += value * value;
   }
@@ -108,7 +112,7 @@ extern "C" __global__ void choose_grid(MATRIX, const double* sums, const double*
     sum += sums[(chunk * LANES + lane) * columns + column];
     square += squares[(chunk * LANES + lane) * columns + column];
   }
-  double pivot = x[first * row_step + column * column_step], offset = sum / length;
+  double pivot = to_double(x[first * row_step + column * column_step]), offset = sum / length;
   double spread = square - sum * offset;
   double mean = (float)(pivot + offset), slip = (pivot - mean) + offset;
   Grid grid = {0, 0, 0, 0, (pivot - shift[column]) + offset, length};
@@ -168,6 +172,52 @@ extern "C" __global__ void gather(const float* square, const float* cross, const
     if (j >= i) product += (j > i ? 2.0 : 1.0) * square[slot];
     sum += product * a.inverse * b.inverse
            + a.rows * (a.off_shift * b.off_shift - a.off_centre * b.off_centre);
+  }
+  total[index] += sum;
+}
+
+// Writes each centred value in fixed point, as SLICES whole digits of SLICE_BITS each, in split's
+// layout. Each digit's norm is under 2^12, like the first one's.
+// A thread per lane and padded column.
+extern "C" __global__ void slice(MATRIX, count padded, count length, const Grid* grids,
+                                 const double* shift, count plane, __half* digits) {
+  Place at = locate(padded, by_column);
+  count first = at.chunk * CHUNK;
+  if (first >= rows) return;
+  const int unit = 1 << (SLICE_BITS * (SLICES - 1));
+  bool real = at.column < columns;
+  double scale = real ? grids[at.chunk * columns + at.column].scale * unit : 0;
+  double mean = real ? grids[at.chunk * columns + at.column].off_shift + shift[at.column] : 0;
+  count base = at.chunk * length * padded + (by_column ? at.column * length : at.column);
+  for (count row = at.lane; row < length; row += LANES) {
+    int rest = 0;
+    if (scale > 0 && first + row < rows) {
+      double value = to_double(x[(first + row) * row_step + at.column * column_step]);
+      rest = (int)rint((value - mean) * scale);
+    }
+    count slot = base + row * (by_column ? 1 : padded);
+#pragma unroll
+    for (int digit = 0; digit < SLICES; ++digit) {
+      int place = unit >> (SLICE_BITS * digit);
+      __half whole = __float2half_rn(rintf((float)rest / place));
+      digits[digit * plane + slot] = whole;
+      rest -= (int)__half2float(whole) * place;
+    }
+  }
+}
+
+// Unscales the chunks' products of two digits and adds them to `total`, whose symmetric part is the
+// scatter. The first pair brings the chunks' means with it. A thread per entry.
+extern "C" __global__ void gather_digits(const float* products, const Grid* grids, count chunks,
+                                         count columns, count padded, count left, count right,
+                                         double* total) {
+  count index = thread_index(), i = index / columns, j = index % columns;
+  if (i >= columns) return;
+  double weight = ldexp(left == right ? 1.0 : 2.0, (int)(-SLICE_BITS * (left + right))), sum = 0;
+  for (count chunk = 0; chunk < chunks; ++chunk) {
+    Grid a = grids[chunk * columns + i], b = grids[chunk * columns + j];
+    sum += weight * products[(chunk * padded + i) * padded + j] * a.inverse * b.inverse;
+    if (left + right == 0) sum += a.rows * a.off_shift * b.off_shift;
   }
   total[index] += sum;
 }

@@ -15,12 +15,15 @@ CHUNK = 8192
 #: Threads that share a column of a chunk.
 LANES = 64
 THREADS = 128
+#: The digits of a value in an exact product, and the bits in each after the first.
+SLICES, SLICE_BITS = 4, 6
 
 
 def source() -> str:
     """Return the kernels' CUDA C++."""
     code = files(__package__).joinpath("kernels.cu").read_text(encoding="utf-8")
-    return f"#define CHUNK {CHUNK}\n#define LANES {LANES}\n{code}"
+    constants = {"CHUNK": CHUNK, "LANES": LANES, "SLICES": SLICES, "SLICE_BITS": SLICE_BITS}
+    return "".join(f"#define {name} {value}\n" for name, value in constants.items()) + code
 
 
 @cache

@@ -5,9 +5,14 @@ every variance. Here each column of a chunk is centred, scaled by a power of two
 2**12, and split into an integer H and a remainder L. Every partial sum of ``H.T @ H`` is then an
 integer below 2**24, which is exact under any rounding. With ``M = H + L / 2`` the scatter is
 ``H.T @ H + M.T @ L + L.T @ M``, and rounding touches only its small last terms.
+
+Where float32 data needs a float64 scatter, as in a stream, each value is instead written as four
+such integers (Ozaki's scheme). All ten of their products are exact, so the result is the float64
+scatter of values that moved by at most 1e-7 of their column's deviation.
 """
 
 import math
+from itertools import combinations_with_replacement
 
 import cupy
 import numpy as np
@@ -15,7 +20,7 @@ from cupy_backends.cuda.libs import cublas
 
 from ..._arrays.types import Array, spans
 from ..._core import accuracy
-from .kernels import CHUNK, LANES, launch, matrix_arguments
+from .kernels import CHUNK, LANES, SLICES, launch, matrix_arguments
 
 #: Rows in one plain float32 product. cuBLAS sums them in a single run, which gathers a bias.
 FLOAT32_RUN = 512
@@ -100,22 +105,33 @@ def _upper_sum(rows: Array, run: int) -> Array:
     return products.sum(axis=0, dtype="float64")
 
 
-def tensor_core_scatter(rows: Array, shift: Array, scratch: int) -> tuple[Array, Array] | None:
+def tensor_core_scatter(
+    rows: Array, shift: Array, scratch: int, *, sliced: bool = False
+) -> tuple[Array, Array] | None:
     """Return the sum and the scatter of ``rows - shift``, or None if the diagonal check fails.
 
-    `rows` is float32 with any strides. It is taken in slabs that need `scratch` bytes.
+    `rows` is float32 with any strides. It is taken in slabs that need `scratch` bytes. `sliced`
+    asks for exact products, and gives None too for values near the bottom of float32's range.
     """
     length, width = rows.shape
-    per_chunk = (6 * CHUNK + 16 * LANES + 8 * _padded(width)) * _padded(width)
+    n_planes = SLICES if sliced else 3
+    per_chunk = (2 * n_planes * CHUNK + 16 * LANES + 8 * _padded(width)) * _padded(width)
     scatter = cupy.zeros((width, width))
     exact = cupy.empty((math.ceil(length / CHUNK), width, 2))
     for chunks in spans(len(exact), max(1, scratch // per_chunk)):
-        _add_slab(rows[chunks.start * CHUNK : chunks.stop * CHUNK], shift, scatter, exact[chunks])
+        slab = rows[chunks.start * CHUNK : chunks.stop * CHUNK]
+        grids = _choose_grids(slab, shift, exact[chunks])
+        if sliced:
+            _add_sliced(slab, grids, shift, scatter)
+        else:
+            _add_split(slab, grids, scatter)
     launch("mirror", width * width, scatter, width, 1)
     totals, diagonal = exact.sum(axis=0), scatter.diagonal().copy()
     squares = totals.get()[:, 1]
+    below_the_grid = (squares > 0) & (squares < accuracy.TENSOR_CORE_SQUARES)
     # NaN passes this check: the caller reports it as the data's fault.
-    if (np.abs(diagonal.get() - squares) > accuracy.TENSOR_CORE_DIAGONAL * squares).any():
+    wrong = np.abs(diagonal.get() - squares) > accuracy.TENSOR_CORE_DIAGONAL * squares
+    if np.where(below_the_grid, sliced, wrong).any():
         return None
     return totals[:, 0], scatter
 
@@ -124,22 +140,44 @@ def _padded(width: int) -> int:
     return 8 * math.ceil(width / 8)  # Tensor cores want every dimension to be a multiple of 8.
 
 
-def _add_slab(rows: Array, shift: Array, total: Array, exact: Array) -> None:
-    """Add the slab's products to `total`, and set each chunk's `exact` sums and sums of squares."""
-    (count, width), chunks = rows.shape, len(exact)
-    matrix = matrix_arguments(rows)
-    by_column = matrix[-1]
-    padded, length = _padded(width), min(CHUNK, LANES * math.ceil(count / LANES))
-
+def _choose_grids(rows: Array, shift: Array, exact: Array) -> Array:
+    """Return each chunk's grids, and set its `exact` sums and sums of squares."""
+    chunks, width, matrix = len(exact), rows.shape[1], matrix_arguments(rows)
     sums, squares = cupy.empty((2, chunks, LANES, width))
     launch("measure", chunks * LANES * width, *matrix, sums, squares)
     grids = cupy.empty((chunks, width, GRID_FIELDS))
     launch("choose_grid", chunks * width, *matrix, sums, squares, shift, grids, exact)
+    return grids
 
-    parts = cupy.empty((3, chunks, *((padded, length) if by_column else (length, padded))), "f2")
-    high, middle, low = parts.swapaxes(2, 3) if by_column else parts
+
+def _planes(rows: Array, chunks: int, count: int) -> Array:
+    """Return float16 arrays of shape (count, chunks, length, padded), laid out as the rows are."""
+    padded, length = _padded(rows.shape[1]), min(CHUNK, LANES * math.ceil(len(rows) / LANES))
+    if matrix_arguments(rows)[-1]:
+        return cupy.empty((count, chunks, padded, length), "f2").swapaxes(2, 3)
+    return cupy.empty((count, chunks, length, padded), "f2")
+
+
+def _add_split(rows: Array, grids: Array, total: Array) -> None:
+    """Add a slab's products of H, M and L to `total`."""
+    (chunks, width, _), matrix = grids.shape, matrix_arguments(rows)
+    high, middle, low = _planes(rows, chunks, 3)
+    _, length, padded = high.shape
     launch("split", chunks * LANES * padded, *matrix, padded, length, grids, high, middle, low)
     square, cross = cupy.empty((2, chunks, padded, padded), "f4")
     _upper_products(high, square)
     _gemm(middle, low, cross)
     launch("gather", width * width, square, cross, grids, chunks, width, padded, total)
+
+
+def _add_sliced(rows: Array, grids: Array, shift: Array, total: Array) -> None:
+    """Add a slab's products of every two digits to `total`."""
+    (chunks, width, _), matrix = grids.shape, matrix_arguments(rows)
+    digits = _planes(rows, chunks, SLICES)
+    _, _, length, padded = digits.shape
+    layout = padded, length, grids, shift, digits[0].size
+    launch("slice", chunks * LANES * padded, *matrix, *layout, digits)
+    products = cupy.empty((chunks, padded, padded), "f4")
+    for pair in combinations_with_replacement(range(SLICES), 2):
+        _gemm(digits[pair[0]], digits[pair[1]], products)
+        launch("gather_digits", width * width, products, grids, chunks, width, padded, *pair, total)
