@@ -6,7 +6,8 @@ import numpy as np
 from sklearn.datasets import load_breast_cancer
 
 from . import PCA, __version__
-from ._backends import cuda, threads
+from ._backends import cuda, simd, threads
+from ._backends.simd.processor import targets
 from ._core.accuracy import PROMISE
 
 #: The check's data has enough rows that every card multiplies them in float32.
@@ -19,6 +20,10 @@ def main() -> None:
     gpus = {} if obstacle else dict(enumerate(cuda.cards()))
     print(f"gpupca {__version__}")
     print(f"cpu: usable, {threads.available()} thread(s)")
+    if (simd_obstacle := simd.obstacle()) is None:
+        print(f"simd: in use for long fits on the CPU, with {targets()[-1].name}")
+    else:
+        print(f"simd: not in use. {simd_obstacle}")
     if obstacle is not None:
         print(f"cuda: not usable. {obstacle}")
     for index, card in list(gpus.items()):

@@ -28,7 +28,7 @@ from ._solvers.gram import gram_eigh
 from ._solvers.krylov import krylov
 from ._solvers.matrix import Solved
 from ._solvers.one_pass import solve_moments, without_entry_rounding
-from ._solvers.pilot import sample_needs_float64
+from ._solvers.pilot import is_worth_trying
 from ._solvers.qr import full_svd
 from ._solvers.remainder import remainder_by_difference
 from ._solvers.stacked import map_parts, solve_stack
@@ -121,8 +121,7 @@ def _try_steps(runner: Runner, options: Options, steps: list[Step]) -> Fit:
     for step in steps:
         if step.solver == too_slow:
             continue
-        float32_scatter = (step.solver, step.precision) == ("covariance_eigh", "float32")
-        if float32_scatter and sample_needs_float64(runner, options):
+        if not is_worth_trying(step, runner, options):
             tried.append(_report(step, "skipped"))
             continue
         if step.solver != "covariance_eigh":
@@ -148,7 +147,7 @@ def _report(
     """Return one entry of `steps_`."""
     return {
         "solver": step.solver,
-        "precision": step.precision,
+        "precision": "int16" if step.dithered else step.precision,
         "outcome": outcome,
         "refined": n_refined,
         "passes": passes,
@@ -296,13 +295,10 @@ def _fit_each(backend: Backend, array: Array, options: Options) -> dict[str, Any
             raise
 
     fits = list(map_parts(backend, array, options, fit_one, at_once=1))
-    del fits[0]["steps_"]
-    return {
-        name: backend.asarray(np.stack([fit[name] for fit in fits]))
-        if hasattr(first, "shape")
-        else first
-        for name, first in fits[0].items()
-    }
+    attributes = {name: value for name, value in fits[0].items() if name != "steps_"}
+    for name in [name for name, value in attributes.items() if hasattr(value, "shape")]:
+        attributes[name] = backend.asarray(np.stack([fit[name] for fit in fits]))
+    return attributes
 
 
 def _stack_attributes(backend: Backend, array: Array, options: Options) -> dict[str, Any]:

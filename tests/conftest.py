@@ -11,6 +11,7 @@ import gpupca
 from gpupca._arrays.interchange import to_host
 from gpupca._backends import cuda
 from gpupca._backends.cpu import CpuBackend
+from gpupca._backends.simd.processor import targets
 from gpupca.backends import Backend
 
 from . import standin
@@ -51,6 +52,20 @@ def cuda_backend():
     return need("gpupca._backends.cuda.backend").CudaBackend
 
 
+def simd_backend(monkeypatch, index):
+    """The vector back end with the processor's plainest (0) or best (-1) instructions.
+
+    It tries every kernel on any data, so that the checks of their results are what is tested.
+    """
+    need("llvmlite")
+    if not targets():
+        pytest.skip("needs AVX2")
+    kind = need("gpupca._backends.simd.backend").SimdBackend
+    eager = replace(CpuBackend.tuning, dithered_rows=0, tries_a_sample=False)
+    monkeypatch.setattr(kind, "tuning", eager)
+    return kind(targets()[index])
+
+
 def shrink(monkeypatch, size=1 << 12):
     """Make small data take the paths of large data: blocks, threads and float32 products."""
     for kind in [Backend, CpuBackend, *([cuda_backend()] if sys.modules.get("cupy") else [])]:
@@ -70,6 +85,8 @@ def place(name, request, monkeypatch):
     if name == "cpu-blocks":
         tune(monkeypatch, CpuBackend, chunk_bytes=1 << 14)
         return Place(name, "cpu", read_only)
+    if name == "simd":
+        return Place(name, simd_backend(monkeypatch, 0), read_only)
     if name == "portable":
         xp = need("array_api_strict")
         return Place(name, "auto", lambda X: xp.asarray(X, device=xp.Device("device1")))
@@ -87,12 +104,12 @@ def place(name, request, monkeypatch):
     return Place(name, "cuda", read_only)
 
 
-@pytest.fixture(params=["cpu", "cpu-blocks", "portable", "cuda", "cuda-from-host"])
+@pytest.fixture(params=["cpu", "cpu-blocks", "simd", "portable", "cuda", "cuda-from-host"])
 def backend(request, monkeypatch):
     return place(request.param, request, monkeypatch)
 
 
-@pytest.fixture(params=["cpu", "cpu-blocks", "cuda", "cuda-from-host"])
+@pytest.fixture(params=["cpu", "cpu-blocks", "simd", "cuda", "cuda-from-host"])
 def sparse_backend(request, monkeypatch):
     return place(request.param, request, monkeypatch)
 

@@ -54,3 +54,9 @@ def test_the_report_says_why_cuda_is_not_usable():
     assert "cuda: not usable. CuPy is not installed." in text
     assert "pip install" in text
     assert "PC10" in text
+
+
+def test_it_says_how_to_get_the_vector_back_end(no_gpu, monkeypatch, capsys):
+    monkeypatch.setattr("gpupca._backends.simd.obstacle", lambda: "Install it.")
+    report.main()
+    assert "simd: not in use. Install it." in capsys.readouterr().out

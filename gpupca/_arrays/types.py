@@ -48,3 +48,9 @@ def odd_stride(length: int, size: int) -> int:
     """Return the stride of a sample of about `size`. An even one could follow a pattern."""
     stride = length // size
     return stride if stride % 2 else stride + 1
+
+
+def all_in_range(indices: Host, limit: int) -> bool:
+    """Tell whether all these integers are in ``range(limit)``, in one pass."""
+    unsigned = indices.view(indices.dtype.str.replace("i", "u"))  # Negative ones become huge.
+    return not indices.size or int(unsigned.max()) < min(limit, np.iinfo(indices.dtype).max + 1)

@@ -9,7 +9,7 @@ import scipy.sparse
 
 from .._arrays import interchange
 from .._arrays.types import EPS, Array, Host, Precision
-from .._core.accuracy import PRODUCT_ERROR
+from .._core.accuracy import DEVIATIONS, PRODUCT_ERROR
 from .._core.backend import Backend
 from . import cuda
 from .choice import choose_backend, parse_device
@@ -79,6 +79,8 @@ def check_backend(backend: type[Backend] | Backend | str) -> None:
                     raise AssertionError(f"{where}: {error}") from error
         if theirs.exact_float32:
             _check_long_sums(theirs)
+        if theirs.dither_noise:
+            _check_dither(theirs)
 
 
 def _check_long_sums(backend: Backend) -> None:
@@ -94,6 +96,23 @@ def _check_long_sums(backend: Backend) -> None:
             f"scatter, on {n_rows} x 3 float32 rows: {error}. Multiply a few hundred rows at a "
             "time and add the products in float64, or raise scatter_rounding."
         ) from None
+
+
+def _check_dither(backend: Backend) -> None:
+    """The errors must be those of independent noise of the stated size, even on two values."""
+    for n_rows, n_columns in (*SHAPES, (LONGEST_CHECKED // 4, 5)):
+        rows = np.random.default_rng(0).choice(
+            np.array([-0.7, 0.1], "float32"), (n_rows, n_columns)
+        )
+        shift = backend.asarray(np.zeros(n_columns, "float32"))
+        _, found, noise = backend.dithered_sums(backend.load(rows), shift, 0)
+        expected = rows.T.astype(float) @ rows
+        deviation = np.sqrt(np.outer(expected.diagonal(), noise))
+        allowed = DEVIATIONS * (deviation + deviation.T) + 4 * EPS["float32"] * expected.max()
+        if not (np.abs(backend.to_host(found) - expected) <= allowed).all():
+            raise AssertionError(
+                f"dithered_sums, on {n_rows} x {n_columns} rows: it is off by more than its noise"
+            )
 
 
 def _compare(backend: Backend, found: Any, expected: Any, allowed: float) -> None:
@@ -153,6 +172,8 @@ def _cases(rows: Host, precision: Precision) -> Iterator[Case]:
     yield _calling("subtract", np.abs(9 * rows).astype("uint8"), None, "float64")
     for block in (rows, csr):
         yield _calling("product", block, thin)
+        yield _calling("normal_product", block, thin, -thin[0])
+        yield _calling("product", block.T, np.ones((n_rows, 3), precision))
         for root_weights, with_scatter in product((None, weights), (True, False)):
             arguments = (block, shift, root_weights, precision, with_scatter)
             yield _calling("shifted_sums", *arguments, then=lambda _, sums: sums[:2])
@@ -160,6 +181,10 @@ def _cases(rows: Host, precision: Precision) -> Iterator[Case]:
         spoiled = rows.copy("K")
         spoiled[-1, :] = value
         yield _calling("all_finite", spoiled)
+    pixels, whole_shift = np.abs(40 * rows).astype("uint8"), np.full(n_columns, 40.0)
+    for with_scatter in (True, False):
+        arguments = (pixels, whole_shift, None, "float64", with_scatter)
+        yield _calling("shifted_sums", *arguments, then=lambda _, sums: sums[:2])
     if precision == "float64":
         yield from _float64_cases(rows, thin)
 

@@ -12,18 +12,20 @@ import numpy as np
 from .._arrays import interchange, tracing
 from .._arrays.types import Array, is_instance
 from .._core.backend import Backend
-from .._core.tuning import Rates
-from . import cuda
+from .._core.tuning import Rates, cpu_rates
+from . import cuda, simd
 from .cpu import CpuBackend
 from .cuda.hardware import FASTEST
 from .traced import DifferentiableBackend, TracedBackend
 
+#: A job's length is judged for this many cores, so that no thread setting changes its results.
+REFERENCE_CORES = 2
 #: The packages whose frames lie between a user's line and a warning.
 _LIBRARIES = frozenset({"contextlib", "gpupca", "joblib", "sklearn", "torch"})
 
 
 class Job(NamedTuple):
-    """What decides whether a call on host data is worth sending to a GPU."""
+    """What decides whether a call on host data is worth a GPU, or compiled kernels."""
 
     #: Estimates its time on a device of given speeds.
     seconds: Callable[[Rates], float]
@@ -131,6 +133,9 @@ def choose_backend(
             warn_of_fallback(device, obstacle)
     if not plain and _stays_in_its_library(kind, example):
         return Backend().for_call(example)
+    is_long = job is not None and job.seconds(cpu_rates(REFERENCE_CORES)) > simd.SHORTEST_JOB
+    if is_long and simd.obstacle() is None:
+        return simd.open_backend()
     return CpuBackend(threaded=threaded)
 
 

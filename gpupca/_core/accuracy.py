@@ -94,6 +94,8 @@ PRODUCT_ERROR = 64
 INTEGER_ROUNDING = 1 / 8
 #: The same bound where one huge term absorbs the rest of its run, in every column at once.
 ABSORPTION_ERROR = 256
+#: A column whose energy is all in one chunk may have this many times `PRODUCT_ERROR`.
+WORST_OUTLIER = 2.5
 #: A column may hold such a term when a chunk has this many times its share of the energy.
 SPIKE = 16
 #: The terms that a chunk is assumed to have, when a spike is sought among the columns.
@@ -131,6 +133,16 @@ def spiky_columns(peak: Host | float, count: int, energy: Host, squares: Host) -
     return spiky
 
 
+def outlier_factors(in_one_chunk: Host | float, energy: Host) -> Host:
+    """Return what multiplies `PRODUCT_ERROR`, if a chunk's energy may be all in one row.
+
+    Among few chunks such a row does not show as a spike.
+    """
+    share = np.fmin(in_one_chunk / energy, 1)
+    factors: Host = 1 + share * (WORST_OUTLIER - 1)
+    return factors
+
+
 def has_huge_column(squares: Host) -> bool:
     """Tell whether one column would be a huge term in each sum of a Gram matrix."""
     return bool(squares.max() > SPIKE * SPIKE_TERMS * squares.mean())
@@ -152,6 +164,10 @@ def absorption_error(backend: Backend, vectors: Array, spiky_energy: Host | None
 ERROR_PERCENTILE, LEAST_ERROR = 80, 0.25
 #: An axis that was not measured may be this many times worse than those that were.
 UNMEASURED = 3
+#: Among values that tie, one may be this many times worse for each of them.
+TIED_ERROR = 1.5
+#: This many of the last wanted axes are always measured, since their ties may be out of sight.
+LAST_MEASURED = 3
 #: An error of this share of an axis's tolerance says nothing of the others. Large variances have
 #: one, from the measurement's own rounding.
 HARMLESS = 0.03
@@ -173,15 +189,36 @@ def least_measured_error(drawn_energy: Host) -> Host:
     return UNMEASURED * LEAST_ERROR * EPS["float32"] * drawn_energy
 
 
-def measured_error(drawn_errors: Host, allowed: Host, picks: Host, seen: Host) -> Host:
-    """Estimate every eigenvalue's error, from the errors `seen` in those that were picked.
+def measured_error(
+    values: Host, order: int, drawn_errors: Host, allowed: Host, picks: Host, seen: Host
+) -> Host:
+    """Estimate the leading values' errors, from the errors `seen` in those that were picked.
 
     `drawn_errors` is each axis's share of the `column_errors`, and `allowed` is its tolerance.
     """
     harmless = HARMLESS * allowed
     ratios = (np.abs(seen) - harmless[picks]) / drawn_errors[picks]
-    error: Host = UNMEASURED * (harmless + np.nanmax(ratios, initial=1) * drawn_errors)
+    typical = np.nanmax(ratios, initial=1) * drawn_errors
+    worst = np.maximum(UNMEASURED, TIED_ERROR * count_ties(values, order, TIED_ERROR * typical))
+    error: Host = UNMEASURED * harmless + worst * typical
     return error
+
+
+def count_ties(values: Host, order: int, error: Host) -> Host:
+    """Count the values that may tie with each leading one, whose errors could all fall on it.
+
+    That happens where roundings lean one way, as they do after a far outlier among discrete data.
+    It is then displaced by their sum, so m ties are sought within m times the `error`.
+    """
+    leading, n_tied = values[: len(error)], np.ones(len(error))
+    for size in 2 ** np.arange(2, math.ceil(math.log2(order)) + 1):
+        end = np.searchsorted(-values, size * error - leading, side="right")
+        count = end - np.searchsorted(-values, -size * error - leading)
+        if len(values) < order:  # A tie at the end may go on among the values that were not found.
+            count = np.where((end == len(values)) & (count > LAST_MEASURED), order, count)
+            count = np.where(n_tied >= size / 4, count, 0)
+        n_tied = np.where(2 * count > size, np.minimum(count, size), n_tied)
+    return n_tied
 
 
 def coupling_errors(coupling: Host, known: Host, known_errors: Host, mended: Host) -> Host:
@@ -205,6 +242,45 @@ def least_resolved(top: float) -> float:
     """
     error, promise = 2 * UNMEASURED * LEAST_ERROR * EPS["float32"], PROMISE["float32"]
     return min(error / (2 * promise.singular), (error / (2 * promise.singular_floor)) ** 2 / top)
+
+
+# The noise of dithered products
+
+#: An eigenvalue is taken to be off by this many standard deviations.
+DEVIATIONS = 5
+#: The share of `PRODUCT_ERROR` that covers the float32 sums and centring beside exact products.
+DITHER_ROUNDING = 1 / 64
+
+
+def dither_error(values: Host, drawn_noise: Host, n_rows: int, total: float, order: int) -> Host:
+    """Estimate the errors of the leading values, from the variance of the noise along each axis.
+
+    A value moves by twice the product of its scores with the noise. Among m values that nearly tie,
+    the outermost move as far as a random matrix's, which grows as the root of m (Wigner).
+    """
+    count, positive = len(drawn_noise), np.maximum(values, 0)
+    leading = positive[:count]
+    deviation = 2 * np.sqrt((leading + n_rows * drawn_noise) * drawn_noise)
+    widest = 2 * math.sqrt(2 * order) * deviation
+    below = np.searchsorted(-positive, widest - leading, side="right")
+    n_tied = below - np.searchsorted(-positive, -widest - leading) - 1.0
+    if len(values) < order:  # Those that were not found may tie too, as far as the total allows.
+        unseen = np.fmin(max(total - positive.sum(), 0) / leading, order - len(values))
+        n_tied += np.where(below == len(values), unseen, 0)
+    error: Host = deviation * (DEVIATIONS + np.sqrt(2 * np.maximum(n_tied, 0)))
+    return error
+
+
+def dither_remainder_error(left: float, noise: Host) -> float:
+    """Estimate the error of the variance that the components leave."""
+    return DEVIATIONS * 2 * math.sqrt(left * noise.max())
+
+
+def least_dithered(top: float, noise: float, n_rows: int) -> float:
+    """Do as `least_resolved`, for this many rows with noise of this share of their deviation."""
+    promise = PROMISE["float32"]
+    slack = 2 * DEVIATIONS * noise / math.sqrt(n_rows) - promise.singular_floor * math.sqrt(top)
+    return max((max(slack, 0) / promise.singular) ** 2, least_resolved(top))
 
 
 # Errors of solvers
@@ -291,7 +367,9 @@ def is_beyond_mixing(squares: Host) -> bool:
 
 def mixable_columns(squares: Host) -> Host:
     """Mark the columns for an eigensolve: all but constant ones, and a few far smaller ones."""
-    large = squares > BEYOND_MIXING * squares.sum()
+    large: Host = squares > BEYOND_MIXING * squares.sum()
+    if np.count_nonzero(large) == len(large):
+        return large
     n_small = np.count_nonzero(squares) - np.count_nonzero(large)
     mixable: Host = large if n_small <= FEW_COLUMNS * np.count_nonzero(large) else squares > 0
     return mixable
@@ -340,11 +418,6 @@ def large_means(weight: float, mean: Host, squares: Host, total: float) -> Host:
     some = means.mean() > typical or means.max() > 16 * typical
     large: Host = (means > squares) & some
     return large
-
-
-def is_lost_in_rounding(rest: Host, weight: float, squares: Host, precision: Precision) -> bool:
-    """Tell whether what a shift leaves of the mean is below the rounding of the entries."""
-    return bool((weight * rest.astype(float) ** 2 <= (16 * EPS[precision]) ** 2 * squares).all())
 
 
 # The rounding of the stored values, on which the rule for rank rests

@@ -37,6 +37,9 @@ class Backend(Scheduling):
         bfloat16, so by default every product is given float64 arrays.
     scatter_rounding : float
         The worst rounding of a float32 `scatter`, as a multiple of BLAS's.
+    dither_noise : float
+        The usual deviation of the noise in `dithered_sums`, as a share of a column's. While it is
+        0, that method is not called.
     tuning : Tuning
         The sizes of blocks and chunks, and the planner's thresholds.
 
@@ -51,6 +54,7 @@ class Backend(Scheduling):
     """
 
     scatter_rounding: float = 1
+    dither_noise: float = 0
 
     # The method itself
 
@@ -201,6 +205,28 @@ class Backend(Scheduling):
             scatter = accumulate(self, scatter, product)
         return sums, scatter, peak
 
+    def dithered_sums(self, block: Array, shift: Array, seed: int) -> tuple[Array, Array, Host]:
+        """Do as `shifted_sums`, with exact products of values that are first rounded at random.
+
+        Parameters
+        ----------
+        block : dense array of shape (n, p)
+        shift : float32 array of shape (p,)
+        seed : int
+            The same in every fit of the same data, and different for each block.
+
+        Returns
+        -------
+        sums : float64 array of shape (p,)
+        scatter : float64 array of shape (p, p)
+            Less the squares of the roundings, which must be independent and have a mean of 0.
+        noise : ndarray of shape (p,)
+            The greatest variance of any rounding in each column.
+        """
+        wide_shift = self.asarray(shift, "float64")
+        sums, scatter, _ = self.shifted_sums(block, wide_shift, None, "float64", True)
+        return sums, scatter, np.zeros(block.shape[1])
+
     def product(self, block: Array, thin: Array) -> Array:
         """Return ``block @ thin``, as in `transform` and in Krylov's passes.
 
@@ -217,6 +243,26 @@ class Backend(Scheduling):
         """
         # BLAS is about a fifth faster when the thin matrix comes first.
         return block @ thin if is_sparse(block) else (thin.T @ block.T).T
+
+    def normal_product(self, block: Array, thin: Array, offset: Array) -> tuple[Array, Array]:
+        """Apply `product` to a block, and then to its transpose. Override it to read them once.
+
+        Parameters
+        ----------
+        block : dense or CSR matrix of shape (n, p)
+        thin : array of shape (p, k)
+        offset : array of shape (k,)
+
+        Returns
+        -------
+        scores : array of shape (n, k)
+            ``block @ thin - offset``.
+        product : array of shape (p, k)
+            ``block.T @ scores``.
+        """
+        scores = self.product(block, thin)
+        scores -= offset
+        return scores, self.product(block.T, scores)
 
     def matmul(self, left: Array, right: Array) -> Array:
         """Return ``left @ right``, using the whole device.

@@ -22,12 +22,17 @@ class NonFiniteError(ArithmeticError):
 
 
 def block_moments(
-    backend: Backend, block: Array, weights: Host | None, precision: Precision, with_scatter: bool
+    backend: Backend,
+    block: Array,
+    weights: Host | None,
+    precision: Precision,
+    with_scatter: bool,
+    dither_seed: int | None = None,
 ) -> Moments:
     """Return a block's moments.
 
     Products are taken about a shift near the mean and corrected afterwards. That is as accurate
-    as centring first, without the extra pass.
+    as centring first, without the extra pass. A `dither_seed` asks for dithered products.
     """
     xp, (n_rows, n_columns) = backend.xp, block.shape
     weight = float(n_rows if weights is None else weights.sum())
@@ -40,11 +45,14 @@ def block_moments(
     )
     integral = interchange.holds_integers(block)  # A whole shift leaves their products exact.
 
-    faint = np.empty(0, int)
+    faint, peak = np.empty(0, int), None
+    noise: Host | float = 0.0
     for attempt in range(1, SHIFT_TRIES + 1):
         shift = xp.round(shift) if integral else shift
         if stays_sparse:
-            (sums, scatter), peak = sparse.column_sums(backend, block, shift, root_weights), None
+            sums, scatter = sparse.column_sums(backend, block, shift, root_weights)
+        elif dither_seed is not None:
+            sums, scatter, noise = backend.dithered_sums(block, shift, dither_seed)
         else:
             sums, scatter, peak = backend.shifted_sums(
                 block, shift, root_weights, precision, with_scatter
@@ -77,6 +85,7 @@ def block_moments(
         scatter=scatter if with_scatter else None,
         energy=energy,
         peak=0.0 if peak is None else backend.to_host(peak).astype(float),
+        noise=noise,
     )
     if not faint.size:
         return moments

@@ -29,6 +29,8 @@ class Moments:
     energy: Host
     #: After float32 products, each column's greatest mean square in any one chunk.
     peak: Host | float = 0.0
+    #: After dithered products, the greatest variance of the noise in any of a column's values.
+    noise: Host | float = 0.0
 
     @property
     def mean(self) -> Host:
@@ -66,6 +68,7 @@ class Moments:
             scatter=self.scatter,
             energy=self.energy + other.energy,
             peak=np.maximum(self.peak, other.peak),
+            noise=np.maximum(self.noise, other.noise),
         )
 
 

@@ -104,6 +104,10 @@ class ColumnStats:
         """Return each column's sum of squares as it entered the scatter, in the units of Z."""
         return self.scaled(self.scaled(self.moments.energy))
 
+    def noise(self) -> Host:
+        """Return the variance of the dither in each value of a column, in the units of Z."""
+        return self.scaled(self.scaled(self.moments.noise + np.zeros_like(self.mean)))
+
     def rounding(self) -> Host:
         """Return the sum of squares in each column of Z that rounding may account for."""
         mean = self.scaled(self.mean) * self.moments.weight**0.5

@@ -112,6 +112,16 @@ class Tile:
         """Return ``tile.T @ matrix``."""
         return self._sum_over_columns(matrix) if self.transposed else self._sum_over_rows(matrix)
 
+    def normal_times(self, matrix: Array) -> Array:
+        """Return ``tile.T @ tile @ matrix``."""
+        rest, inverse_scale = self.centring.rest, self.centring.inverse_scale
+        if self.transposed or self.root_weights is not None:
+            return self.transposed_times(self.times(matrix))
+        if inverse_scale is not None:
+            matrix = matrix * inverse_scale[:, None]
+        offset = self.backend.xp.zeros_like(matrix[0, :]) if rest is None else rest @ matrix
+        return self._centred_and_scaled(*self.backend.normal_product(self.block, matrix, offset))
+
     def _sum_over_columns(self, matrix: Array) -> Array:
         if self.centring.inverse_scale is not None:
             matrix = matrix * self.centring.inverse_scale[:, None]
@@ -125,7 +135,10 @@ class Tile:
     def _sum_over_rows(self, matrix: Array) -> Array:
         if self.root_weights is not None:
             matrix = matrix * self.root_weights[:, None]
-        product = self.backend.product(self.block.T, matrix)
+        return self._centred_and_scaled(matrix, self.backend.product(self.block.T, matrix))
+
+    def _centred_and_scaled(self, matrix: Array, product: Array) -> Array:
+        """Finish the product of the block's transpose with a matrix."""
         if self.centring.rest is not None:
             sums = self.backend.xp.ones_like(matrix[:, 0]) @ matrix
             rest = self.centring.rest  # The correction is formed in the product's own layout.

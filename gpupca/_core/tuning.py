@@ -89,9 +89,13 @@ class Tuning:
     stack_matrices : int
         The most matrices that it takes at once. A stacked `eigh`'s workspace grows with them.
     tries_a_sample : bool
-        Whether to look at a sample of the rows on the host, to skip a float32 pass that would fail.
+        Whether to look at a sample of the rows on the host, to skip a pass that would fail.
     narrow_integers : bool
         Whether `shifted_sums` multiplies 8-bit integers at float32's speed.
+    int16_gain : float
+        The speed of `dithered_sums`, and of 8-bit integers, as a multiple of a float32 scatter's.
+    dithered_rows : int
+        With fewer rows, the noise of `dithered_sums` would not average out enough.
     rates : Rates or None
         Speeds to plan with, in place of the back end's own estimate.
 
@@ -114,4 +118,6 @@ class Tuning:
     stack_matrices: int = 1024
     tries_a_sample: bool = False
     narrow_integers: bool = False
+    int16_gain: float = 1
+    dithered_rows: int = 4000
     rates: Rates | None = None

@@ -3,6 +3,7 @@
 It is pure, and its estimates affect only speed. Every solver checks its own accuracy.
 """
 
+from dataclasses import replace
 from math import inf
 from typing import NamedTuple
 
@@ -42,6 +43,8 @@ class Step(NamedTuple):
     memory: float
     #: What the cheapest direct solver would take, which is Krylov's allowance.
     allowance: float = inf
+    #: Whether float32 values are rounded at random to 16 bits, for a quicker scatter.
+    dithered: bool = False
 
 
 class Machine(NamedTuple):
@@ -53,13 +56,22 @@ class Machine(NamedTuple):
     exact_float32: bool = True
     #: Its own remedy for a lack of memory.
     advice: str = ""
+    can_dither: bool = False
+
+    def int16_rates(self) -> Rates:
+        return replace(self.rates, scatter=self.rates.scatter * self.tuning.int16_gain)
 
     @classmethod
     def of(cls, backend: Backend, most_bytes: float) -> "Machine":
         """Describe a back end. Its free memory is asked for only if `most_bytes` could matter."""
         free = inf if most_bytes < NEGLIGIBLE_BYTES else backend.free_memory()
         return cls(
-            backend.rates(), free, backend.tuning, backend.exact_float32, backend.memory_advice
+            backend.rates(),
+            free,
+            backend.tuning,
+            backend.exact_float32,
+            backend.memory_advice,
+            backend.dither_noise > 0,
         )
 
 
@@ -139,15 +151,24 @@ def _direct_steps(
             "gram_eigh" if data.rereadable and data.n_columns > data.n_rows else "covariance_eigh"
         )
     rates = machine.rates
-    stays_whole = solver == "covariance_eigh" or (solver == "gram_eigh" and not options.standardize)
+    tall = solver == "covariance_eigh"
+    stays_whole = tall or (solver == "gram_eigh" and not options.standardize)
     if data.in_bytes and machine.tuning.narrow_integers and stays_whole:
-        return [_direct(data, options, rates, solver, "float32")._replace(precision="float64")]
+        # It is exact, and is timed as the narrow products that it is made of.
+        step = _direct(data, options, machine.int16_rates() if tall else rates, solver, "float32")
+        return [step._replace(precision="float64")]
     steps = [_direct(data, options, rates, solver, precision) for precision in precisions]
     if len(steps) == 1:
         return steps
     # The time to read is too rough a guess to weigh in this.
     saved, whole = steps[1].seconds - steps[0].seconds, steps[1].seconds - data.read_seconds
-    return steps[1:] if saved < machine.tuning.float32_saving * whole else steps
+    if saved < machine.tuning.float32_saving * whole:
+        return steps[1:]
+    long_and_dense = data.density is None and data.n_rows >= machine.tuning.dithered_rows
+    if machine.can_dither and tall and long_and_dense:
+        step = _direct(data, options, machine.int16_rates(), solver, "float32")
+        steps.insert(0, step._replace(dithered=True))
+    return steps
 
 
 def _direct(

@@ -197,10 +197,8 @@ def _fold_chunk(
 ) -> tuple[T | None, str]:
     """Return a chunk's result, on the host, and the device that it was computed on."""
 
-    def placed(backend: Backend, block: Array, weights: Host | None, columns: slice) -> T:
-        if pass_.axis:
-            columns = slice(start + columns.start, start + columns.stop)
-        return function(backend, block, weights, columns)
+    def placed(backend: Backend, block: Array, weights: Host | None, span: slice) -> T:
+        return function(backend, block, weights, slice(start + span.start, start + span.stop))
 
     with _chunk_runner(device, chunk, weights, 0 if pass_.axis else start) as runner:
         return interchange.download(runner.fold(placed, merge, pass_)), runner.device_name

@@ -114,7 +114,7 @@ class Runner:
     def _fold_block(
         self, function: BlockFunction[T], axis: int, span: slice, block: Array
     ) -> T | None:
-        rows, columns = (slice(None), span) if axis else (span, slice(None))
+        rows = slice(None) if axis else span
         if self._precision_of(block) == "float64":
             self.precision = "float64"
             if self.source.density is None and interchange.precision_of(block) == "float32":
@@ -130,7 +130,7 @@ class Runner:
                 live = np.flatnonzero(weights)
                 live_block, live_weights = sparse.take(self.backend, block, live, 0), weights[live]
         try:
-            return function(self.backend, live_block, live_weights, columns)
+            return function(self.backend, live_block, live_weights, span)
         except NonFiniteError:
             if axis == 0:
                 checks.refuse_non_finite(block, self._first_row + span.start, weights)
@@ -295,7 +295,7 @@ class Runner:
         return kept
 
 
-def _require_finite(backend: Backend, block: Array, weights: Host | None, columns: slice) -> None:
+def _require_finite(backend: Backend, block: Array, weights: Host | None, span: slice) -> None:
     if not backend.all_finite(backend.asarray(interchange.stored_values(block), "float64")):
         raise NonFiniteError
 

@@ -12,7 +12,7 @@ from .._core.scheduling import ROWS_PER_COLUMN
 from .._sources.source import Source
 
 T = TypeVar("T")
-#: Takes a back end, a block on it, its rows' weights, and the columns that it holds.
+#: Takes a back end, a block on it, its rows' weights, and the rows (or columns) that it holds.
 BlockFunction: TypeAlias = Callable[[Backend, Array, Host | None, slice], T]
 #: Takes a back end, the results so far and the next. It may overwrite the former.
 Merge: TypeAlias = Callable[[Backend, T, T], T]
@@ -48,6 +48,8 @@ class Pass(NamedTuple):
     output_width: int = 0
     #: Whether each tile needs little but a matrix product.
     is_one_product: bool = False
+    #: Whether the products are a back end's own, and so get no threads from BLAS.
+    is_compiled: bool = False
 
 
 def block_size(
@@ -100,7 +102,7 @@ def block_size(
 
 def _suits_blas_threads(source: Source, backend: Backend, pass_: Pass, operations: float) -> bool:
     """Tell whether a brief pass would be nearly as quick on BLAS's own threads as on workers."""
-    if not source.is_plain():
+    if pass_.is_compiled or not source.is_plain():
         return False
     very_brief = operations < SERIAL_MARGIN * backend.tuning.threaded_operations
     across = source.length(1 - pass_.axis) or 0

@@ -15,10 +15,11 @@ from .refine import refine_if_doubtful
 def covariance_eigh(runner: Runner, options: Options, step: Step) -> Solved | Shortfall:
     """Decompose ``Z.T @ Z``, which is n times the covariance matrix.
 
-    It costs n * p * p operations in one pass, and a few p x p matrices. Very small variances take
-    one or two more passes.
+    It costs n * p * p operations in one pass, and a few p x p matrices. Small variances take one or
+    two more thin passes.
     """
-    moments = read_moments(runner, step.precision, with_scatter=True)  # The pass that forms XᵀX.
+    # The pass that forms XᵀX.
+    moments = read_moments(runner, step.precision, with_scatter=True, dithered=step.dithered)
     stats = column_stats(runner, options, moments)
     if not runner.source.rereadable:
         return solve_moments(runner.backend, options, stats)

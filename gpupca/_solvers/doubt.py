@@ -12,8 +12,10 @@ from .._core.spectrum import Spectrum
 from .matrix import DataMatrix
 
 #: A spot check measures this many of the riskiest axes, and this many more from among the rest.
-RISKIEST, SPREAD = 6, 10
-#: Its pass takes as long as mending this many axes.
+RISKIEST, SPREAD = 5, 8
+#: A thin product with this share of the axes costs as much as the whole scatter.
+THIN_SHARE = 1 / 8
+#: A spot check takes as long as mending this many axes.
 WORTH_MEASURING = 24
 
 
@@ -47,25 +49,38 @@ class Scatter:
         values, vectors = found.values[:count], backend.asarray(found.axes[:count, :])
         absorption = accuracy.absorption_error(backend, vectors, data.spiky_energy(self.energy))
         fixed = solver_error + found.errors(count) + absorption
+        drawn_energy = accuracy.drawn_on(backend, vectors, self.energy)
         bound = accuracy.PRODUCT_ERROR * EPS[data.precision] * self._rounding()
+        if data.is_dithered():
+            noise = accuracy.drawn_on(backend, vectors, data.stats.noise())
+            n_rows, total = data.stats.moments.count, data.stats.total
+            error = accuracy.dither_error(found.values, noise, n_rows, total, data.order)
+            return self._verdict(found, fixed + error + bound * drawn_energy)
 
         # No column has more near copies than there are columns, so counting them is often needless.
-        drawn_energy = accuracy.drawn_on(backend, vectors, self.energy)
-        error = fixed + bound * data.order * drawn_energy
+        error = fixed + bound * data.order * accuracy.WORST_OUTLIER * drawn_energy
         if (error < np.minimum(values, tolerance.variance(values, top))).all():
             return Verdict(found, count, is_sure=True)
 
-        error = fixed + bound * accuracy.drawn_on(backend, vectors, self.exposure(self.energy))
+        exposure = self.exposure(self.energy) * backend.asarray(data.outlier_factors())
+        error = fixed + bound * accuracy.drawn_on(backend, vectors, exposure)
         n_trusted = tolerance.count_trusted(values, error, top)
         if n_trusted < count and data.precision == "float32":
             least = fixed + accuracy.least_measured_error(drawn_energy)
             at_best = tolerance.count_trusted(values, least, top)
-            can_mend = found.axes.shape[0] == data.order
-            if at_best == count or (can_mend and at_best - n_trusted > WORTH_MEASURING):
-                measured = self._spot_check(values, vectors, drawn_energy, n_trusted)
-                error = np.minimum(error, fixed + measured)
-                n_trusted = tolerance.count_trusted(values, error, top)
+            if self._would_gain(found, n_trusted, at_best, count):
+                doubted = np.arange(n_trusted, at_best)
+                measured = self._spot_check(found.values, vectors, drawn_energy, doubted)
+                measured = np.minimum(error, fixed + measured)
+                n_measured = tolerance.count_trusted(values, measured, top)
+                # A whole float64 scatter mends every axis that the bound doubts, at no more cost.
+                error = measured if n_measured == count or self.is_thin(n_measured) else error
+        return self._verdict(found, error)
 
+    def _verdict(self, found: Spectrum, error: Host) -> Verdict:
+        data, count = self.data, len(error)
+        tolerance = data.stats.tolerance()
+        n_trusted = tolerance.count_trusted(found.values[:count], error, found.values[0])
         found = replace(found, values=accuracy.zero_unresolved(found.values, error[:n_trusted]))
         if n_trusted == count:
             wanted = found.axes[: data.options.count_wanted(data.stats, found.values), :]
@@ -73,23 +88,35 @@ class Scatter:
         n_positive = int(np.argmin(np.append(found.values > 0, False)))
         return Verdict(found, min(n_trusted, n_positive), is_sure=False)
 
+    def is_thin(self, n_trusted: int) -> bool:
+        """Tell whether the other axes are few enough to mend without a whole float64 scatter."""
+        return self.data.stats.most_rank - n_trusted <= max(THIN_SHARE * self.data.order, 1)
+
+    def _would_gain(self, found: Spectrum, n_trusted: int, at_best: int, count: int) -> bool:
+        """Tell whether a spot check could spare the mending, or enough of it to pay for itself."""
+        can_mend = found.axes.shape[0] == self.data.order and self.is_thin(at_best)
+        return at_best == count or (can_mend and at_best - n_trusted > WORTH_MEASURING)
+
     def _rounding(self) -> float:
         """Return the products' worst rounding, as a multiple of BLAS's."""
+        if self.data.is_dithered():
+            return accuracy.DITHER_ROUNDING
         if self.data.has_integer_scatter() and self.data.runner.weights is None:
             return accuracy.INTEGER_ROUNDING
         return self.data.backend.scatter_rounding if self.data.precision == "float32" else 1
 
-    def _spot_check(self, values: Host, vectors: Array, drawn_energy: Host, first: int) -> Host:
-        """Estimate each value's error, from one thin pass that measures some from `first` on.
+    def _spot_check(self, values: Host, vectors: Array, drawn_energy: Host, doubted: Host) -> Host:
+        """Estimate each value's error, from one thin pass that measures some that are `doubted`.
 
         Along an axis, the data's own sum of squares cancels before it is squared, so float32 gives
         it far better than the scatter did. The pass checks the scatter's diagonal too.
         """
-        backend = self.backend
-        allowed = self.data.stats.tolerance().variance(values, values[0])
-        by_risk = first + np.argsort(-(drawn_energy / allowed)[first:])
-        spread = np.linspace(0, len(by_risk) - 1, SPREAD + 1).astype(int)
-        picks = np.union1d(by_risk[:RISKIEST], by_risk[spread])
+        backend, count = self.backend, len(drawn_energy)
+        allowed = self.data.stats.tolerance().variance(values[:count], values[0])
+        by_risk = doubted[np.argsort(-(drawn_energy / allowed)[doubted])]
+        last = doubted[-accuracy.LAST_MEASURED :]
+        spread = np.linspace(len(by_risk) - 1, 0, SPREAD, endpoint=False).astype(int)
+        picks = np.unique(np.concatenate([by_risk[:RISKIEST], last, by_risk[spread]]))
         picked = backend.xp.take(vectors, backend.asarray(picks), axis=0)
 
         column_squares, axis_squares = self.data.squares_along(backend.to_host(picked))
@@ -97,4 +124,5 @@ class Scatter:
             backend.to_host(diagonal(self.matrix)), column_squares, backend.to_host(self.energy)
         )
         drawn_errors = accuracy.drawn_on(backend, vectors, column_errors)
-        return accuracy.measured_error(drawn_errors, allowed, picks, axis_squares - values[picks])
+        seen = axis_squares - values[picks]
+        return accuracy.measured_error(values, self.data.order, drawn_errors, allowed, picks, seen)

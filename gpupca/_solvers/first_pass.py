@@ -16,11 +16,15 @@ from .._sources import checks
 from .matrix import DataMatrix, extend
 
 
-def read_moments(runner: Runner, precision: Precision, *, with_scatter: bool) -> Moments:
+def read_moments(
+    runner: Runner, precision: Precision, *, with_scatter: bool, dithered: bool = False
+) -> Moments:
     """Make one pass for the moments: those of each block, merged in order."""
     width = runner.source.n_columns if with_scatter else 1
-    pass_ = Pass(operations=width, result_width=width, dense=with_scatter)
-    moments = runner.fold(partial(_block_moments, precision, with_scatter), _absorb, pass_)
+    pass_ = Pass(operations=width, result_width=width, dense=with_scatter, is_compiled=dithered)
+    moments = runner.fold(
+        partial(_block_moments, precision, with_scatter, dithered), _absorb, pass_
+    )
     if moments is None:
         raise checks.no_weight()
     return moments
@@ -56,16 +60,19 @@ def read_matrix(runner: Runner, options: Options, step: Step) -> DataMatrix:
 def _block_moments(
     precision: Precision,
     with_scatter: bool,
+    dithered: bool,
     backend: Backend,
     block: Array,
     weights: Host | None,
-    columns: slice,
+    span: slice,
 ) -> Moments:
-    return block_moments(backend, block, weights, precision, with_scatter)
+    return block_moments(
+        backend, block, weights, precision, with_scatter, span.start if dithered else None
+    )
 
 
 def _panel_moments(
-    precision: Precision, backend: Backend, panel: Array, weights: Host | None, columns: slice
+    precision: Precision, backend: Backend, panel: Array, weights: Host | None, span: slice
 ) -> list[Moments]:
     return [block_moments(backend, panel, weights, precision, with_scatter=False)]
 

@@ -68,6 +68,11 @@ class DataMatrix:
         scaled_inside = self.transposed and self.stats.scale is not None
         return self.runner.source.holds_bytes() and not scaled_inside
 
+    def is_dithered(self) -> bool:
+        """Tell whether the scatter in its moments has the noise of dithered products."""
+        noise = self.stats.moments.noise
+        return isinstance(noise, np.ndarray) and bool(noise.any())
+
     def is_beyond_mixing(self) -> bool:
         """Tell whether A has a column too small for a method that mixes all its columns."""
         return not self.transposed and accuracy.is_beyond_mixing(self.stats.squares)
@@ -139,6 +144,14 @@ class DataMatrix:
         )
         return to_host(energy) * spiky if np.any(spiky) else None
 
+    def outlier_factors(self) -> Host:
+        """Return how much worse each column's float32 sums may be for a lone large term."""
+        moments, backend = self.stats.moments, self.backend
+        if self.transposed or self.precision == "float64":
+            return np.ones(self.order)
+        chunks = backend.chunks(moments.count, self.order, backend.scatter_rows(self.order))
+        return accuracy.outlier_factors(moments.peak * next(iter(chunks)).stop, moments.energy)
+
     def _large_means(self) -> Host:
         stats = self.stats
         return accuracy.large_means(
@@ -164,10 +177,6 @@ class DataMatrix:
         centring = Centring.split(
             stats.anchor, stats.offset, stats.exact_scale, self.precision, shifted
         )
-        if dense and centring.rest is not None:
-            weight, squares = stats.moments.weight, stats.unscaled_squares
-            if accuracy.is_lost_in_rounding(centring.rest, weight, squares, self.precision):
-                centring = centring._replace(rest=None)  # It is not worth a second subtraction.
         if width is None:
             pass_ = Pass(axis, operations=self.order, result_width=self.order)
         else:
@@ -197,10 +206,11 @@ def _fold_tiles(
     backend: Backend,
     block: Array,
     weights: Host | None,
-    columns: slice,
+    place: slice,
 ) -> T | None:
     """Merge the function's results over the tiles of one block."""
-    centring, axis, total = centring.on(backend, columns), pass_.axis, None
+    axis, total = pass_.axis, None
+    centring = centring.on(backend, place if axis else slice(None))
     root_weights = None if weights is None else backend.asarray(np.sqrt(weights), precision)
     for span in cut_to_fit(backend, block, axis, pass_.result_width, dense=pass_.dense):
         part = block
@@ -234,7 +244,7 @@ def _stack_triangles(backend: Backend, first: Array, second: Array) -> Array:
 
 
 def _normal_product(columns: Array, tile: Tile) -> Array:
-    return tile.transposed_times(tile.times(tile.backend.asarray(columns)))
+    return tile.normal_times(tile.backend.asarray(columns))
 
 
 def _panel_product(columns: Array, tile: Tile) -> list[Array]:

@@ -9,11 +9,9 @@ from .._core import accuracy
 from .._core.backend import Backend
 from .._core.graded import graded_eigh
 from .._core.spectrum import Spectrum
-from .doubt import Scatter
+from .doubt import THIN_SHARE, Scatter
 from .first_pass import read_moments
 
-#: A thin product with this share of the axes costs as much as the whole scatter.
-THIN_SHARE = 1 / 8
 #: Values that are this close to the first doubted one are mended with it, since they mix.
 NEIGHBOURS = 1.05
 
@@ -33,6 +31,8 @@ def mend(found: Spectrum, n_trusted: int, scatter: Scatter) -> Spectrum | None:
     end = data.order if data.transposed else int(np.count_nonzero(squares))
     first_doubted = max(values[n_trusted], 0) if n_trusted < end else 0
     n_known = int(np.count_nonzero(values[:n_trusted] > NEIGHBOURS * first_doubted))
+    if data.is_dithered() and not scatter.is_thin(n_known):
+        return None  # A float32 scatter is quicker than one in float64.
     known, doubted, known_values = vectors[:n_known, :], vectors[n_known:end, :], values[:n_known]
 
     product = _exact_product(scatter, doubted)
@@ -52,6 +52,7 @@ def mend(found: Spectrum, n_trusted: int, scatter: Scatter) -> Spectrum | None:
         backend.to_host(coupling), known_values, allowed[:n_known], small.values
     )
     error[n_known:] += small.error
+    # A new product did not underflow where the float32 one may have.
     fresh = data.precision == "float32" and not data.transposed
     energy = backend.asarray(squares) if fresh else scatter.energy
     error[n_known:] += accuracy.product_error(backend, mended, scatter.exposure(energy), "float64")
@@ -60,10 +61,10 @@ def mend(found: Spectrum, n_trusted: int, scatter: Scatter) -> Spectrum | None:
 
     values[n_known:end] = accuracy.zero_unresolved(small.values, error[n_known:])
     axes = xp.concat([*_turned_apart(known, mended, turn), vectors[end:, :]])
-    spectrum, count = (
-        Spectrum(values, axes, n_refined=end - n_known).sorted(),
-        data.count_checked(values),
-    )
+    spectrum = Spectrum(values, axes, n_refined=end - n_known).sorted()
+
+    # If only mended values are left out, their sum spares a pass for the noise variance.
+    count = data.count_checked(spectrum.values)
     left = float(np.maximum(spectrum.values[count : data.stats.most_rank], 0).sum())
     left_error, promise = float(error[n_known:].sum()), data.stats.precision
     if count >= n_known and accuracy.remainder_is_sure(left, 0, left_error, "float64", promise):

@@ -16,10 +16,8 @@ from .residual import residual
 
 def refine_if_doubtful(found: Spectrum, scatter: Scatter) -> Solved | Shortfall:
     """Finish the spectrum, unless float32 products fall short and cannot be mended."""
-    data, backend = scatter.data, scatter.backend
-    if data.precision == "float32" and accuracy.has_underflowed(
-        data.stats.energy(), data.stats.total
-    ):
+    data, backend, stats = scatter.data, scatter.backend, scatter.data.stats
+    if data.precision == "float32" and accuracy.has_underflowed(stats.energy(), stats.total):
         return Shortfall.PRECISION
     found, n_trusted, is_sure = scatter.judge(found, accuracy.eigh_error(found.values[0]))
     unmixable = _reaches_unmixable_columns(data, found)
@@ -92,8 +90,7 @@ def _solve_within(data: DataMatrix, doubtful: Array, known: Array, known_values:
     lengths = np.sqrt(np.where(known_values > 0, known_values, np.inf))
     coupling = (known @ cross) / backend.asarray(lengths)[:, None]
     schur, energy = scatter - coupling.T @ coupling, diagonal(scatter)
-    unmixable = data.is_beyond_mixing()
-    small = solve_complement(backend, schur, graded=unmixable)
+    small = solve_complement(backend, schur, graded=data.is_beyond_mixing())
     rotation = backend.asarray(small.axes)
     exposure = energy * accuracy.count_near_copies(backend.xp, scatter, energy)
     error = accuracy.product_error(backend, rotation, exposure, "float64") + small.error

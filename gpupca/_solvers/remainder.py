@@ -30,7 +30,10 @@ def with_remainder(data: DataMatrix, spectrum: Spectrum) -> Solved | Shortfall:
         return Solved(stats, spectrum)
     iteration = float(np.sum(spectrum.errors(count)))
     left = remainder_by_difference(stats, values, count)
-    if accuracy.remainder_is_sure(left, stats.total, iteration, data.precision, stats.precision):
+    dither = accuracy.dither_remainder_error(left, stats.noise()) if data.is_dithered() else 0
+    if accuracy.remainder_is_sure(
+        left, stats.total, iteration + dither, data.precision, stats.precision
+    ):
         return Solved(stats, spectrum)
     if data.precision == "float32" and left < accuracy.FLOAT32_REMAINDER * stats.total:
         return Shortfall.PRECISION

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from .._arrays import interchange
-from .._arrays.types import Array, Host
+from .._arrays.types import Array, Host, all_in_range
 from .._core.backend import Backend
 from . import checks
 from .source import Source
@@ -42,6 +42,8 @@ class SparseSource(Source):
 
     def prepared(self, backend: Backend, axis: int) -> Self:
         matrix = self.matrix
+        if interchange.on_host(matrix):
+            _refuse_damage(matrix)
         if matrix.format != _FORMATS[axis]:
             with interchange.at_home(matrix):
                 private = matrix if interchange.on_host(matrix) else matrix.copy()
@@ -66,3 +68,14 @@ class SparseSource(Source):
             if not matrix.has_canonical_format:
                 block.sum_duplicates()
             return block.tocsr()
+
+
+def _refuse_damage(matrix: Any) -> None:
+    """SciPy checks only the shapes of a matrix's arrays, and would write outside its own."""
+    starts, across = matrix.indptr, matrix.shape[matrix.format == "csr"]
+    ordered = all_in_range(starts, len(matrix.indices) + 1) and (starts[1:] >= starts[:-1]).all()
+    if not (ordered and all_in_range(matrix.indices[: starts[-1]], across)):
+        raise ValueError(
+            f"X is a sparse matrix whose indices do not fit its shape {matrix.shape}. Build it "
+            "again from the right arrays; X.check_format() names the wrong one."
+        )

@@ -1,5 +1,6 @@
 """Blocks of rows: a list that can be reread, or any other iterable, which is read once."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass, replace
 from functools import partial
@@ -80,6 +81,14 @@ class BlockList(ChunkedSource):
         return _regroup(
             chain.from_iterable(part.blocks(backend, size, 0) for part in self.parts), size
         )
+
+    def sample(self, n_rows: int) -> Array | None:
+        samples = [
+            part.sample(math.ceil(n_rows * part.n_rows / (self.n_rows or 1)))
+            for part in self.parts
+            if part.n_rows
+        ]
+        return None if any(rows is None for rows in samples) else interchange.stack_rows(samples)
 
     def holds_bytes(self) -> bool:
         return all(part.holds_bytes() for part in self.parts)

@@ -15,6 +15,7 @@ import gpupca
 from gpupca._backends import threads
 from gpupca._backends.cpu import CpuBackend
 
+from ..conftest import tune
 from ..reference import B, assert_accurate, decaying
 
 X = decaying(20_000, 120, "float32")
@@ -78,6 +79,7 @@ def test_a_blas_that_cannot_be_limited_does_its_own_threading(monkeypatch):
 @limitable
 @pytest.mark.parametrize("limit", [1, 2])
 def test_the_callers_limit_sets_the_workers(monkeypatch, limit):
+    tune(monkeypatch, CpuBackend, blas_operations=0)
     seen, scatter = set(), CpuBackend.scatter
 
     def watched(self, rows):

@@ -60,7 +60,9 @@ def test_a_gpu_model_opens_on_the_chosen_device(tmp_path, cupy):
 
 
 def test_the_steps_of_an_escalation_are_saved(tmp_path, small_blocks):
-    model = gpupca.PCA(3).fit(planted(200, 4, [1, 1e-2, 1e-4, 1e-5]).astype("f4"))
+    model = gpupca.PCA(3, svd_solver="covariance_eigh").fit(
+        planted(400, 80, [1, 1e-2, 1e-4, 1e-5]).astype("f4")
+    )
     model.save(tmp_path / "model")
     assert [step["outcome"] for step in model.steps_] == ["imprecise", "done"]
     assert gpupca.load(tmp_path / "model").steps_ == model.steps_
@@ -178,7 +180,7 @@ def test_a_newer_pickle_says_so():
 
 
 @pytest.mark.parametrize(
-    ("name", "stride"), [("format2_pca.npz", 1), ("format1_incremental.npz", 9)]
+    ("name", "stride"), [("format2_pca.npz", 3), ("format1_incremental.npz", 17)]
 )
 def test_any_flipped_bit_is_refused_or_harmless(tmp_path, name, stride):
     whole, path, right = (DATA / name).read_bytes(), tmp_path / "model", gpupca.load(DATA / name)

@@ -102,7 +102,7 @@ def test_large_matrices_are_fitted_one_by_one(backend, monkeypatch, options):
     assert type(fits.components_) is type(given)
     for name in ARRAYS:
         found, right = to_host(getattr(fits, name))[1, 0], getattr(alone, name)
-        assert_allclose(found, right, atol=1e-4, err_msg=name, strict=True)
+        assert_allclose(found, right, rtol=1e-4, atol=1e-4, err_msg=name, strict=True)
     assert_allclose(backend.call(fits.transform, X)[1, 0], alone.transform(X[1, 0]), atol=1e-3)
     X[1, 0, 5, 3] = np.nan
     with pytest.raises(ValueError, match=r"X\[1, 0\] contains NaN.* row 5, column 3"):

@@ -93,6 +93,7 @@ def test_editing_the_attributes_edits_the_model(backend):
     assert list(model.get_feature_names_out()) == ["pca0", "pca1"]
 
 
+@pytest.mark.parametrize("backend", ["portable", "cuda"], indirect=True)
 def test_a_pickle_opens_without_a_gpu(backend, tmp_path):
     kinds = gpupca.PCA, gpupca.IncrementalPCA
     models = [kind(2, device=backend.device).fit(backend.put(B)) for kind in kinds]

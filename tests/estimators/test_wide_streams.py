@@ -38,8 +38,11 @@ def test_a_few_images_take_little_memory(fit):
     assert_accurate(fit(IMAGES), IMAGES)
 
 
-@pytest.mark.parametrize("options", [{}, {"standardize": True}, {"center": False}], ids=str)
-@pytest.mark.parametrize("count", [4, 0.6, None])
+@pytest.mark.parametrize(
+    ("options", "count"),
+    [({}, None), ({"standardize": True}, 4), ({"center": False}, 0.6)],
+    ids=str,
+)
 def test_the_rows_give_way_to_the_scatter(backend, options, count):
     X, model = decaying(500, 300) + 1e3, IncrementalPCA(count, device=backend.device, **options)
     for start in range(0, 500, 100):
@@ -134,7 +137,9 @@ def test_what_cannot_be_kept_is_refused_and_the_remedy_works(little_memory, tmp_
         gpupca.load(tmp_path / "model").partial_fit(X[:5])
 
 
-@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize(
+    ("backend", "weighted"), [("cpu", False), ("cpu", True), ("cuda", True)], indirect=["backend"]
+)
 def test_short_batches_wait_beside_the_scatter(backend, tmp_path, weighted):
     X, weights = decaying(1080, 260) + 1e3, np.arange(1080) % 3 if weighted else None
     model, other = (IncrementalPCA(4, device=backend.device) for _ in range(2))

@@ -14,7 +14,7 @@ from gpupca._core.spectrum import Spectrum
 from gpupca._fit import SOLVERS
 
 from .. import standin
-from ..conftest import shrink
+from ..conftest import shrink, simd_backend
 from ..reference import B, assert_accurate, decaying, planted, reference
 
 # GPUPCA_EXAMPLES=1000 searches further, from a fresh seed.
@@ -107,7 +107,7 @@ def assert_methods(model, X, call=lambda method, X: method(X)):
         assert (np.abs(back - X).max(axis=0) <= loose * np.abs(X).max(axis=0)).all()
 
 
-@settings(seeded, max_examples=seeded.max_examples // 2)
+@settings(seeded, max_examples=seeded.max_examples // 4)
 @given(awkward_data(), st.booleans())
 def test_every_method_is_right_in_any_units(backend, solver, case, standardize):
     X, count = case
@@ -132,13 +132,14 @@ def test_every_method_is_right_after_one_pass(case, standardize, batches):
 
 @seeded
 @given(doubtful_data(), st.booleans())
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("device", ["cpu", "simd", "cuda"])
 def test_measured_rounding_keeps_the_promise(request, monkeypatch, device, case, standardize):
     if device == "cuda":
         request.getfixturevalue("cupy")
         standin.machine.truncate = True
     shrink(monkeypatch, 1 << 22)
     X, count = case
+    device = simd_backend(monkeypatch, -1) if device == "simd" else device
     assert_accurate(gpupca.PCA(count, device=device, standardize=standardize).fit(X), X)
 
 

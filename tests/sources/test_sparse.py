@@ -118,3 +118,16 @@ def test_wide_sparse_data_of_low_rank_has_no_noise(sparse_backend):
     model = sparse_backend.fit(X, 4, svd_solver="gram_eigh")
     assert_accurate(model, X)
     assert_array_equal([*model.explained_variance_[1:], model.noise_variance_], 0)
+
+
+@pytest.mark.parametrize("layout", ["csr", "csc"])
+@pytest.mark.parametrize(
+    ("part", "value"), [("indices", 10**6), ("indices", -1), ("indptr", 10**6), ("indptr", 0)]
+)
+def test_indices_out_of_range_are_refused(layout, part, value):
+    X = counts(300, 20).asformat(layout)
+    model = gpupca.PCA(2).fit(X)
+    getattr(X, part)[15] = value
+    for call in (model.transform, model.fit):
+        with pytest.raises(ValueError, match="indices do not fit"):
+            call(X)
