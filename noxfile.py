@@ -33,7 +33,7 @@ def bench(session):
     session.install("-e", ".[test]", *nox.project.dependency_groups(PROJECT, "peers"))
     # These hold OpenBLAS to an older kernel, where they are set.
     unset = {"OPENBLAS_CORETYPE": None, "OPENBLAS_L2_SIZE": None}
-    targets = session.posargs or ["benchmarks/test_cpu.py"]
+    targets = session.posargs or ["benchmarks/test_real.py", "benchmarks/test_cpu.py"]
     session.run("pytest", "--benchmark-quiet", *targets, env=unset)
 
 
@@ -73,7 +73,7 @@ def oldest(session):
     """Test with the lowest version of each dependency that pyproject.toml declares."""
     project = PROJECT["project"]
     extras = project["optional-dependencies"]
-    declared = [*project["dependencies"], *extras["plot"], *extras["dask"]]
+    declared = [*project["dependencies"], *extras["plot"], *extras["dask"], *extras["simd"]]
     declared += [line for line in extras["test"] if ">=" in line]
     if sys.platform == "linux":
         declared += nox.project.dependency_groups(PROJECT, "no-gpu")

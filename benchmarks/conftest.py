@@ -11,10 +11,20 @@ from pathlib import Path
 import pytest
 from threadpoolctl import threadpool_info
 
+from gpupca._backends import simd
+
 from . import timing
 
 TABLES = defaultdict(list)
-LIBRARIES = ["numpy", "scipy", "scikit-learn", "scikit-learn-intelex", "faiss-cpu", "torch"]
+LIBRARIES = [
+    "numpy",
+    "scipy",
+    "scikit-learn",
+    "scikit-learn-intelex",
+    "faiss-cpu",
+    "torch",
+    "llvmlite",
+]
 LIBRARIES += ["dask", "dask-ml", "cupy-cuda12x", "cupy-cuda13x", "cuml-cu12", "cuml-cu13"]
 
 
@@ -43,6 +53,23 @@ def race(benchmark, small, monkeypatch):
 
 
 @pytest.fixture
+def without_simd():
+    """Wraps a call so that it runs as it would without the `simd` extra."""
+
+    def wrap(call):
+        def plain():
+            shortest, simd.SHORTEST_JOB = simd.SHORTEST_JOB, float("inf")
+            try:
+                return call()
+            finally:
+                simd.SHORTEST_JOB = shortest
+
+        return plain
+
+    return wrap
+
+
+@pytest.fixture
 def report():
     return lambda table, **row: TABLES[table].append(row)
 
@@ -58,6 +85,7 @@ def environment(config):
         "CPU": f"{platform.machine()}, {os.cpu_count()} cores",
         "BLAS": ", ".join(sorted(blas)),
     }
+    facts["simd"] = simd.obstacle() or simd.targets()[-1].name
     if config.cuda == "gpu":
         from gpupca._backends import cuda
 

@@ -87,3 +87,12 @@ def assert_promise(model, X, right):
         product += block.T @ scores - np.outer(mean, scores.sum(axis=0))
     residuals = np.linalg.norm(product / (X.shape[0] - 1) - axes * variances, axis=0)
     assert (residuals <= r * variances + b * variances[0]).all()
+
+
+def genotypes(rows, columns, populations=5, seed=0):
+    """int8 counts of 0, 1 or 2 alleles, whose frequencies differ a little between populations."""
+    rng = np.random.default_rng(seed)
+    frequencies = rng.uniform(0.05, 0.5, columns) + rng.normal(0, 0.04, (populations, columns))
+    return rng.binomial(2, frequencies.clip(0, 1)[rng.integers(populations, size=rows)]).astype(
+        "i1"
+    )

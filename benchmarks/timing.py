@@ -4,8 +4,12 @@ import statistics
 import time
 from dataclasses import dataclass, field
 
+import numpy as np
+
 #: Long enough for the last call's BLAS or OpenMP threads to stop spinning.
 PAUSE = 0.12
+#: A product that is large enough to wake them, as the step before in a pipeline would.
+WAKING = np.ones((300, 300))
 #: A peer stops repeating once it has had this many seconds.
 PATIENCE = 6.0
 #: Quicker calls are timed in a loop.
@@ -20,6 +24,8 @@ class Entry:
     first: float = 0.0
     repeats: int = 1
     times: list = field(default_factory=list)
+    #: The same, straight after a threaded BLAS call.
+    hurried_times: list = field(default_factory=list)
     result: object = None
     failure: str = ""
 
@@ -38,13 +44,24 @@ class Entry:
         wait()
         return (time.perf_counter() - start) / self.repeats
 
+    def run_hurried(self, wait):
+        WAKING @ WAKING
+        self.hurried_times.append(self.run(wait))
+
+    @property
+    def hurried_seconds(self):
+        return statistics.median(self.hurried_times or [self.seconds])
+
     @property
     def seconds(self):
         return statistics.median(self.times or [self.first])
 
 
-def race(benchmark, ours, peers, *, rounds, pause, wait=lambda: None):
-    """Return the entry of `ours`, and those of the peers by name. `wait` drains a GPU's queue."""
+def race(benchmark, ours, peers, *, rounds, pause, wait=lambda: None, hurried=False):
+    """Return the entry of `ours`, and those of the peers by name. `wait` drains a GPU's queue.
+
+    Each call is timed after a rest of `pause`, and if `hurried`, also back to back with BLAS.
+    """
     mine, others = Entry(ours), {name: Entry(call) for name, call in peers.items()}
     mine.warm_up(wait)
     for entry in others.values():
@@ -58,6 +75,10 @@ def race(benchmark, ours, peers, *, rounds, pause, wait=lambda: None):
             if not entry.failure and entry.first + sum(entry.times) < PATIENCE:
                 time.sleep(pause)
                 entry.times.append(entry.run(wait))
+                if hurried and entry is others.get("scikit-learn"):
+                    entry.run_hurried(wait)
+        if hurried:
+            mine.run_hurried(wait)
         time.sleep(pause)
 
     benchmark.pedantic(
@@ -73,8 +94,14 @@ def duration(seconds):
     raise AssertionError
 
 
+def ratio(theirs, ours):
+    return f"{theirs / ours:.2f}x"
+
+
 def describe_steps(model):
-    return " → ".join("{solver} {precision}, {passes}".format(**step) for step in model.steps_)
+    return " → ".join(
+        "{solver} {precision}, {passes}".format(**step) for step in model.steps_ if step["passes"]
+    )
 
 
 def standings(mine, others, error_of):

@@ -53,5 +53,5 @@ def test_the_benchmarks_run_at_small_sizes(tmp_path, request):
     )
     assert run.returncode == 0, run.stdout[-4000:]
     tables = json.loads((tmp_path / "report.json").read_text())["tables"]
-    assert len(tables["CPU"]) == 16
+    assert len(tables["CPU"]) == 18
     assert request.config.cuda is None or len(tables["GPU"]) == 7
