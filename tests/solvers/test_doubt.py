@@ -131,6 +131,7 @@ def test_dead_channels_keep_their_own_variances(backend, dtype, count):
 
 def test_the_assertion_catches_a_spot_check_that_trusts_everything(monkeypatch):
     monkeypatch.setattr("gpupca._core.accuracy.UNMEASURED", 1e-6)
+    monkeypatch.setattr("gpupca._core.accuracy.TIED_ERROR", 1e-6)
     X = planted(200, 3, [1, 1e-2, 1e-4]).astype(f32)
     with pytest.raises(AssertionError, match="singular values"):
         assert_accurate(gpupca.PCA().fit(X), X)
