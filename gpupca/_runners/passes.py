@@ -107,7 +107,8 @@ def _suits_blas_threads(source: Source, backend: Backend, pass_: Pass, operation
     very_brief = operations < SERIAL_MARGIN * backend.tuning.threaded_operations
     across = source.length(1 - pass_.axis) or 0
     wide = across > SERIAL_MARGIN * OPERATIONS_TO_READ * backend.workers()
-    return very_brief or pass_.is_one_product or (wide and pass_.operations > 1)
+    fits_by_products = pass_.operations > 1 and not pass_.output_width
+    return very_brief or pass_.is_one_product or (wide and fits_by_products)
 
 
 def merge_present(backend: Backend, merge: Merge[T], first: T | None, second: T | None) -> T | None:
