@@ -83,11 +83,16 @@ def check_backend(backend: type[Backend] | Backend | str) -> None:
             _check_dither(theirs)
 
 
+def _two_valued(n_rows: int, n_columns: int) -> tuple[Host, Host]:
+    """Return float32 rows whose roundings all lean one way, and their float64 scatter."""
+    rows = np.random.default_rng(0).choice(np.array([-0.7, 0.1], "float32"), (n_rows, n_columns))
+    return rows, rows.T.astype(float) @ rows
+
+
 def _check_long_sums(backend: Backend) -> None:
-    """Give `scatter` a whole chunk of two-valued columns, whose roundings all lean one way."""
-    n_rows = next(iter(backend.chunks(LONGEST_CHECKED, 3, backend.scatter_rows(3)))).stop
-    rows = np.random.default_rng(0).choice(np.array([-0.7, 0.1], "float32"), (n_rows, 3))
-    expected = rows.T.astype(float) @ rows
+    """Give `scatter` a whole chunk of two-valued columns."""
+    n_rows = backend.longest_scatter_chunk(LONGEST_CHECKED, 3)
+    rows, expected = _two_valued(n_rows, 3)
     allowed = PRODUCT_ERROR * backend.scatter_rounding * EPS["float32"]
     try:
         _compare(backend, backend.scatter(backend.load(rows)), expected, allowed)
@@ -101,12 +106,9 @@ def _check_long_sums(backend: Backend) -> None:
 def _check_dither(backend: Backend) -> None:
     """The errors must be those of independent noise of the stated size, even on two values."""
     for n_rows, n_columns in (*SHAPES, (LONGEST_CHECKED // 4, 5)):
-        rows = np.random.default_rng(0).choice(
-            np.array([-0.7, 0.1], "float32"), (n_rows, n_columns)
-        )
+        rows, expected = _two_valued(n_rows, n_columns)
         shift = backend.asarray(np.zeros(n_columns, "float32"))
         _, found, noise = backend.dithered_sums(backend.load(rows), shift, 0)
-        expected = rows.T.astype(float) @ rows
         deviation = np.sqrt(np.outer(expected.diagonal(), noise))
         allowed = DEVIATIONS * (deviation + deviation.T) + 4 * EPS["float32"] * expected.max()
         if not (np.abs(backend.to_host(found) - expected) <= allowed).all():

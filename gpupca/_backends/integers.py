@@ -30,7 +30,7 @@ def can_shift(block: Array, shift: Host) -> bool:
 def shifted_scatter(backend: Backend, block: Host, shift: Host) -> tuple[Array, Array] | None:
     """Return the sums and the scatter of ``block - shift``, or None if its values are too large."""
     (n_rows, n_columns), shift = block.shape, shift.astype("float32")
-    most_rows = next(iter(backend.chunks(n_rows, n_columns, backend.scatter_rows(n_columns)))).stop
+    most_rows = backend.longest_scatter_chunk(n_rows, n_columns)
     sums = scatter = None
     start, size = 0, FIRST_ROWS
     while start < n_rows:

@@ -127,6 +127,11 @@ class Scheduling(ABC):
         """Return the fewest rows in a chunk whose product is p x p."""
         return min(ROWS_PER_COLUMN * n_columns, self.tuning.product_rows)
 
+    def longest_scatter_chunk(self, n_rows: int, n_columns: int) -> int:
+        """Return the most rows of such a block that meet `scatter` at once."""
+        first = next(iter(self.chunks(n_rows, n_columns, self.scatter_rows(n_columns))))
+        return int(first.stop)
+
     def for_sparse_products(self, thin: Array) -> Array:
         """Return a thin matrix in the layout in which sparse blocks best meet it."""
         return thin

@@ -146,11 +146,11 @@ class DataMatrix:
 
     def outlier_factors(self) -> Host:
         """Return how much worse each column's float32 sums may be for a lone large term."""
-        moments, backend = self.stats.moments, self.backend
+        moments = self.stats.moments
         if self.transposed or self.precision == "float64":
             return np.ones(self.order)
-        chunks = backend.chunks(moments.count, self.order, backend.scatter_rows(self.order))
-        return accuracy.outlier_factors(moments.peak * next(iter(chunks)).stop, moments.energy)
+        chunk_rows = self.backend.longest_scatter_chunk(moments.count, self.order)
+        return accuracy.outlier_factors(moments.peak * chunk_rows, moments.energy)
 
     def _large_means(self) -> Host:
         stats = self.stats
