@@ -120,3 +120,17 @@ def pytest_terminal_summary(terminalreporter, config):
         terminalreporter.write(
             f"\n{markdown(facts, TABLES)}\nWritten to {folder}/report.md and .json\n"
         )
+
+
+@pytest.fixture
+def compare(race, report):
+    """Add a row to a table: a call's speed beside the quickest of its rivals."""
+
+    def add(table, job, ours, against, *rivals):
+        mine, others = race(ours, dict(enumerate(rivals)))
+        best = min(entry.seconds for entry in others.values())
+        speed = timing.ratio(best, mine.seconds)
+        report(table, job=job, gpupca=timing.duration(mine.seconds), against=against, speed=speed)
+        assert not any(entry.failure for entry in others.values())
+
+    return add

@@ -1,24 +1,18 @@
 """Calls that should cost no more than the plainest way to make them, beside that way."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 import gpupca
 
 from . import data
-from .timing import duration, ratio
 
 
 @pytest.fixture
-def record(race, report):
-    def add(job, ours, against, *rivals):
-        mine, others = race(ours, dict(enumerate(rivals)))
-        best = min(entry.seconds for entry in others.values())
-        speed = ratio(best, mine.seconds)
-        report("Overheads", job=job, gpupca=duration(mine.seconds), against=against, speed=speed)
-        assert not any(entry.failure for entry in others.values())
-
-    return add
+def record(compare):
+    return partial(compare, "Overheads")
 
 
 def test_short_batches(record, size):

@@ -1,6 +1,5 @@
-"""Read this first. Every fit is here: choose a device, plan, try each step, build the model."""
+"""Read this first. A fit is here: choose a device, plan, try each step, build the model."""
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,19 +8,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._arrays.interchange import precision_of, to_host
-from ._arrays.types import BYTES, EPS, Array, Host
-from ._backends.choice import Job, choose_backend, device_to_resume, host_backend
+from ._arrays.interchange import to_host
+from ._arrays.types import BYTES, EPS, Host
+from ._backends.choice import Job, choose_backend, host_backend
 from ._core import accuracy, rank, selection
 from ._core.backend import Backend
 from ._core.model import Model, public_attributes
-from ._core.moments import Moments
+from ._core.moments import Moments, noise_directions
 from ._core.spectrum import Shortfall, orient
 from ._core.stats import ColumnStats
 from ._plan import costs
 from ._plan.options import Options, SolverName
 from ._plan.plan import Machine, Step, expected_seconds, plan_for, shortage
-from ._runners import kept, open_runner, outputs
+from ._runners import kept, open_runner
 from ._runners.local import Runner
 from ._solvers.covariance import covariance_eigh
 from ._solvers.gram import gram_eigh
@@ -31,8 +30,7 @@ from ._solvers.one_pass import solve_moments, without_entry_rounding
 from ._solvers.pilot import is_worth_trying
 from ._solvers.qr import full_svd
 from ._solvers.remainder import remainder_by_difference
-from ._solvers.stacked import map_parts, solve_stack
-from ._sources import checks, open_matrix
+from ._sources import checks
 from ._sources.covariance import covariance_moments
 from ._sources.dask import DaskSource
 from ._sources.source import Description, Source
@@ -182,8 +180,8 @@ def _finish(
     ):
         left = 0
     moments = stats.moments
-    noise_directions = max(
-        min(max(moments.count, moments.effective_count), len(stats.mean)) - count, 0
+    directions = float(
+        noise_directions(moments.count, moments.effective_count, len(stats.mean), count)
     )
 
     if not isinstance(axes, np.ndarray):  # They travel in their final precision.
@@ -194,7 +192,7 @@ def _finish(
         scale=stats.scale,
         axes=np.ascontiguousarray(orient(np, axes) if count else axes),
         variances=kept_values / stats.divisor,
-        noise=left / stats.divisor / noise_directions if noise_directions else 0.0,
+        noise=left / stats.divisor / directions if directions else 0.0,
         whiten=False,
         n_rows=moments.count,
         precision=stats.precision,
@@ -204,7 +202,7 @@ def _finish(
         host_backend(), model, kept_values, np.array([stats.total]), stored
     )
     attributes |= {"solver_": tried[-1]["solver"], "device_": device_name, "steps_": tried}
-    return Fit(attributes, noise_directions, replace(moments, scatter=None))
+    return Fit(attributes, directions, replace(moments, scatter=None))
 
 
 def _count_by_mle(stats: ColumnStats, values: Host, axes: Host) -> int:
@@ -249,84 +247,3 @@ def _finish_scatter(solved: Solved, options: Options, backend: Backend) -> Fit:
     memory = costs.square_memory(len(solved.stats.mean))
     step = Step("covariance_eigh", "float64", transposed=False, seconds=0, memory=memory)
     return _finish(solved, options, backend, backend.name, [_report(step, "done")])
-
-
-# A stack of matrices
-
-
-def fit_stack(array: Array, options: Options) -> dict[str, Any]:
-    """Fit each matrix, and return the attributes, with leading axes and in the array's library."""
-    *leading, n_rows, n_columns = shape = tuple(array.shape)
-    options.check_shape(n_rows, n_columns)
-    there_and_back = 2 * BYTES["float64"] * math.prod(shape)
-    job = Job(partial(costs.stack_seconds, shape), bytes_to_send=there_and_back)
-    backend = choose_backend(options.device, array, job=job)
-    with backend.active():
-        one_by_one = _is_quicker_one_by_one(backend, array, options)
-        attributes = (_fit_each if one_by_one else _stack_attributes)(backend, array, options)
-        for name in [name for name, value in attributes.items() if hasattr(value, "shape")]:
-            stacked = backend.xp.reshape(attributes[name], (*leading, *attributes[name].shape[1:]))
-            attributes[name] = outputs.deliver(backend, stacked, array)
-            del stacked
-    solver = "covariance_eigh" if n_rows >= n_columns else "gram_eigh"
-    return {"solver_": solver} | attributes | {"device_": backend.name}
-
-
-def _is_quicker_one_by_one(backend: Backend, array: Array, options: Options) -> bool:
-    """Large matrices repay a plan each, which may use float32 and find only the wanted axes."""
-    (n_rows, n_columns), rates = array.shape[-2:], backend.rates()
-    together = costs.stack_seconds((n_rows, n_columns), rates)
-    overhead = costs.FIT_LATENCIES * rates.latency
-    if together < overhead:
-        return False
-    alone = expected_seconds(Description(n_rows, n_columns, precision_of(array)), options, rates)
-    return overhead + alone < together
-
-
-def _fit_each(backend: Backend, array: Array, options: Options) -> dict[str, Any]:
-    options = replace(options, device=device_to_resume(options.device, backend.name))
-
-    def fit_one(span: slice, block: Array) -> dict[str, Any]:
-        try:
-            with fitting(open_matrix(block[0, ...]), None, options, warn=False) as (fit, _):
-                return fit.attributes
-        except ValueError:
-            checks.refuse_non_finite_stack(block, span.start, tuple(array.shape[:-2]))
-            raise
-
-    fits = list(map_parts(backend, array, options, fit_one, at_once=1))
-    attributes = {name: value for name, value in fits[0].items() if name != "steps_"}
-    for name in [name for name, value in attributes.items() if hasattr(value, "shape")]:
-        attributes[name] = backend.asarray(np.stack([fit[name] for fit in fits]))
-    return attributes
-
-
-def _stack_attributes(backend: Backend, array: Array, options: Options) -> dict[str, Any]:
-    xp, count, (n_rows, n_columns) = backend.xp, options.count or 0, array.shape[-2:]
-    found, precision = solve_stack(backend, array, options), precision_of(array)
-    divisor, noise_directions = n_rows - options.ddof, max(min(n_rows, n_columns) - count, 1)
-    kept_values, left = found.values[:, :count], xp.sum(found.values[:, count:], axis=1) / divisor
-    model = Model(
-        mean=found.mean,
-        scale=found.scale if options.standardize else None,
-        axes=found.axes,
-        variances=kept_values / divisor,
-        noise=left / noise_directions,
-        whiten=False,
-        n_rows=n_rows,
-        precision=precision,
-    )
-    null = rank.is_null_residual(
-        xp,
-        model.axes,
-        model.variances,
-        left,
-        found.squares / divisor,
-        model.rounding(xp),
-        EPS["float64"],
-    )
-    model = model._replace(noise=xp.where(null, xp.zeros_like(left), model.noise))
-    stored = accuracy.storage_precision(backend.to_host(kept_values[:, 0]), divisor, precision)
-    return public_attributes(
-        backend, model, kept_values, xp.sum(found.values, axis=1, keepdims=True), stored
-    )

@@ -284,14 +284,14 @@ def stack_rows(blocks: list[Array]) -> Array:
     return concatenate(blocks)
 
 
-def assign(out: Any, rows: slice, values: Array) -> None:
-    """Write values of any library and device into these rows of an array or a store."""
+def assign(out: Any, box: tuple[slice, ...], values: Array) -> None:
+    """Write values of any library and device into this part of an array or a store."""
     to_numpy = is_cupy_array(values) and isinstance(out, np.ndarray) and out.dtype == values.dtype
-    if to_numpy and out.flags.c_contiguous:
-        values.get(out=out[rows])
+    if to_numpy and out[box].flags.c_contiguous:
+        values.get(out=out[box])
         return
     with at_home(out):
         values = like(values, out)
         if is_foreign(out) and not is_viewable(out):  # The standard leaves a narrowing undefined.
             values = array_namespace(out).astype(values, out.dtype)
-        out[rows, ...] = values
+        out[box] = values

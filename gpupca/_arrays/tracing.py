@@ -38,11 +38,24 @@ def cannot_trace(what: str) -> TypeError:
 
 
 def full_precision(array: Array) -> AbstractContextManager[Any]:
-    """Return a context in which JAX multiplies float32 as float32, and not as TF32 or bfloat16."""
-    if is_torch_array(array):
-        return nullcontext()
-    context: AbstractContextManager[Any] = sys.modules["jax"].default_matmul_precision("highest")
+    """Return a context without PyTorch's autocast, or JAX's TF32 and bfloat16 products."""
+    context: AbstractContextManager[Any] = nullcontext()
+    if not is_torch_array(array):
+        context = sys.modules["jax"].default_matmul_precision("highest")
+    elif (torch := sys.modules["torch"]).amp.is_autocast_available(array.device.type):
+        context = torch.autocast(array.device.type, enabled=False)
     return context
+
+
+def has_exact_float32(array: Array) -> bool:
+    """Tell whether float32 products are truly float32 under `full_precision`."""
+    if not is_torch_array(array):
+        return True
+    torch = sys.modules["torch"]
+    try:
+        return bool(torch.get_float32_matmul_precision() == "highest")
+    except RuntimeError:  # The precision was lowered for one kind of device.
+        return False
 
 
 def needs_gradient(array: Array) -> bool:

@@ -16,6 +16,16 @@ class DifferentiableBackend(Backend):
     def view(self, array: Array) -> Array:
         return array
 
+    def active(self) -> AbstractContextManager[Any]:
+        return tracing.full_precision(self._example)
+
+    def product_precision(self, wanted: Precision) -> Precision:
+        exact = tracing.has_exact_float32(self._example)
+        return wanted if exact else super().product_precision(wanted)
+
+    def product(self, block: Array, thin: Array) -> Array:
+        return block @ thin  # Its gradient then has the block's layout.
+
 
 class TracedBackend(DifferentiableBackend):
     """Plain expressions that hold for any rows, as under `torch.jit.trace` or `jax.jit`."""
@@ -25,11 +35,8 @@ class TracedBackend(DifferentiableBackend):
         self.name = str(self.device)
         self._widest: Precision = "float64" if interchange.has_float64(example) else "float32"
 
-    def active(self) -> AbstractContextManager[Any]:
-        return tracing.full_precision(self._example)
-
     def product_precision(self, wanted: Precision) -> Precision:
-        return self._widest
+        return "float32" if self._widest == "float32" else super().product_precision(wanted)
 
     def asarray(self, array: Array, precision: Precision | None = None) -> Array:
         return super().asarray(array, self._widest if precision == "float64" else precision)

@@ -388,12 +388,12 @@ def remainder_is_sure(
     return 8 * EPS[products] * total + iteration <= NOISE_ERROR[promise] * left
 
 
-def doubted_in_stack(values: Host, count: int, most_rank: int, promise: Precision) -> Host:
+def doubted_in_stack(values: Host, count: int, most_rank: Host, promise: Precision) -> Host:
     """List the matrices in which squaring may have cost a variance, or the noise, its digits."""
     error = PRODUCT_ERROR * EPS["float64"] * values[:, 0]
-    doubted = error > 2 * PROMISE[promise].singular * values[:, min(count, most_rank) - 1]
-    if count < most_rank:
-        doubted |= error > NOISE_ERROR[promise] * values[:, count:].sum(axis=1)
+    last = values[np.arange(len(values)), np.minimum(count, most_rank) - 1]
+    doubted = error > 2 * PROMISE[promise].singular * last
+    doubted |= (count < most_rank) & (error > NOISE_ERROR[promise] * values[:, count:].sum(axis=1))
     return np.flatnonzero(doubted)
 
 
@@ -487,17 +487,18 @@ def has_underflowed(energy: Host, total: float) -> bool:
     return bool(energy.sum() > 2 * POOR_SHIFT * total)
 
 
-def storage_precision(largest: Host, divisor: float, precision: Precision) -> Precision:
+def storage_precision(largest: Host, divisor: Host | float, precision: Precision) -> Precision:
     """Return the precision for variances: float64 if float32's range cannot hold them.
 
     `largest` is the leading squared singular value of each model.
     """
     if precision == "float64":
         return precision
-    live = largest[largest > 0]
-    variances_fit = (live > FLOAT32_SQUARES[0] * divisor) & (live < 1e38 * divisor)
-    singular_values_fit = (live > 1e-60) & (live < 1e76)
-    return precision if (variances_fit & singular_values_fit).all() else "float64"
+    variances_fit = (largest > FLOAT32_SQUARES[0] * divisor) & (largest < 1e38 * divisor)
+    singular_values_fit = (largest > 1e-60) & (largest < 1e76)
+    return (
+        precision if ((variances_fit & singular_values_fit) | (largest <= 0)).all() else "float64"
+    )
 
 
 def refuse_underflow(mean: Host, squares: Host, *, each_column_counts: bool) -> None:

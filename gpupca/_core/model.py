@@ -20,10 +20,13 @@ class Model(NamedTuple):
     #: Shape (..., k). None for a model that was put together without them, and does not need them.
     variances: Any
     noise: Array
-    whiten: bool
+    #: True, False or "zca".
+    whiten: bool | str
     #: The number of rows that were fitted, and the precision of their values.
     n_rows: float
     precision: Precision
+    #: Added to the variances that whiten.
+    whiten_eps: float = 0.0
 
     def encoder(self, xp: Any) -> tuple[Array, Array]:
         """Return the shift and the matrix of ``scores = (rows - shift) @ matrix.mT``.
@@ -32,13 +35,26 @@ class Model(NamedTuple):
         """
         matrix = self.axes
         if self.whiten and matrix.shape[-2]:
-            matrix = matrix * self._whitening(xp)[..., None]
+            matrix = matrix * self.whitening(xp)[..., None]
         return self.mean, matrix if self.scale is None else matrix / self.scale[..., None, :]
 
     def decoder(self, xp: Any) -> tuple[Array, Array]:
         """Return the shift and the matrix of ``rows = scores @ matrix + shift``."""
-        matrix = self.axes * xp.sqrt(self.variances)[..., None] if self.whiten else self.axes
+        matrix = self.axes
+        if self.whiten:
+            matrix = matrix * xp.sqrt(self.whitening_variances())[..., None]
         return self.mean, matrix if self.scale is None else matrix * self.scale[..., None, :]
+
+    def rotation(self) -> Array | None:
+        """Return the matrix by which ZCA turns whitened scores back to the features' own axes."""
+        return self.axes if self.whiten == "zca" else None
+
+    def n_outputs(self) -> int:
+        """Return the width of what `transform` gives."""
+        return int(self.axes.shape[-1 if self.whiten == "zca" else -2])
+
+    def whitening_variances(self) -> Array:
+        return _in_float64(self.variances) + self.whiten_eps
 
     def scaled_mean(self) -> Array:
         """Return the mean in the units of the axes."""
@@ -57,9 +73,9 @@ class Model(NamedTuple):
         """Tell an estimator's one model on the host from a stack, whose noise is an array."""
         return isinstance(self.noise, float)
 
-    def _whitening(self, xp: Any) -> Array:
+    def whitening(self, xp: Any) -> Array:
         """Return the factor that gives each score unit variance, and 0 for a null component."""
-        variances = _in_float64(self.variances)
+        variances = self.whitening_variances()
         if self._is_single():  # A bound then spares the test.
             total, mean = variances.sum() + self.noise * len(self.mean), self.scaled_mean()
             if variances.min() > accuracy.most_rounding(total, mean, self.n_rows, self.precision):

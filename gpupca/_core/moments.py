@@ -1,7 +1,7 @@
 """Weight, mean and scatter of a set of rows, and the one merge that joins two such sets."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -40,11 +40,11 @@ class Moments:
     @property
     def effective_count(self) -> float:
         """The sample size: the sum of counting weights, or Kish's size of relative ones."""
-        return max(self.weight, self.weight * (self.weight / self.weight_squares))
+        return float(effective_count(self.weight, self.weight_squares))
 
     def divisor(self, ddof: float) -> float:
         """Return what turns a sum of squares into a variance: ``n - ddof`` without weights."""
-        return self.weight - ddof * (self.weight / self.effective_count)
+        return float(divisor(self.weight, self.effective_count, ddof))
 
     def absorb(self, other: Self, backend: Backend) -> Self:
         """Return the moments of both sets of rows, by Chan's update, which is associative.
@@ -70,6 +70,29 @@ class Moments:
             peak=np.maximum(self.peak, other.peak),
             noise=np.maximum(self.noise, other.noise),
         )
+
+
+def effective_count(weight: Any, weight_squares: Any) -> Any:
+    """Do as `Moments.effective_count`, for numbers or arrays of them."""
+    return np.maximum(weight, weight * (weight / weight_squares))
+
+
+def divisor(weight: Any, count: Any, ddof: float) -> Any:
+    """Do as `Moments.divisor`, from the effective count."""
+    return weight - ddof * (weight / count)
+
+
+def noise_directions(n_rows: Any, effective: Any, n_columns: int, n_components: int) -> Any:
+    """Return the number of directions over which the noise variance is the mean."""
+    return np.maximum(np.minimum(np.maximum(n_rows, effective), n_columns) - n_components, 0)
+
+
+def too_little_weight(effective: float, ddof: float, whose: str = "") -> ValueError:
+    """Return the error for a `divisor` that is not positive."""
+    return ValueError(
+        f"The weights{whose} amount to {effective:g} sample(s), too few for a variance with "
+        f"ddof={ddof}. Pass more even weights, or ddof=0."
+    )
 
 
 def side_by_side(panels: list[Moments]) -> Moments:

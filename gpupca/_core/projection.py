@@ -1,11 +1,13 @@
 """One model as functions of rows. Each is prepared once for a back end, then applied to chunks."""
 
 from collections.abc import Callable
+from functools import reduce
+from operator import matmul
 from typing import TypeAlias
 
 import numpy as np
 
-from .._arrays.types import Array, Precision
+from .._arrays.types import Array, Host, Precision
 from . import accuracy, sparse
 from .backend import Backend
 from .model import Model
@@ -19,30 +21,53 @@ Prepare: TypeAlias = Callable[[Backend, Precision, int], RowFunction]
 #: A small mean need not be subtracted first. Testing for one pays only for an input of more values
 #: than the first, and of more than the second times the values in the model.
 FEW_VALUES, FEW_MODELS = 1 << 16, 16
+#: Stands for the values to come where a function will be applied again and again.
+MANY_VALUES = 1 << 62
 
 
 def scores(model: Model, backend: Backend, precision: Precision, n_values: int) -> RowFunction:
     """Prepare `transform`."""
-    precision, (mean, matrix) = safe_precision(model, precision), model.encoder(np)
-    shifted = n_values < max(FEW_MODELS * matrix.size, FEW_VALUES) or _has_large_mean(model)
-    centring = Centring.split(mean, None, None, precision, shifted).on(backend)
-    columns = backend.asarray(matrix, precision).T
-    return lambda rows: Tile(backend, rows, centring, precision).times(columns)
+    precision, (mean, matrices) = safe_precision(model, precision), encoding(model, n_values)
+    few = n_values < max(FEW_MODELS * model.axes.size, FEW_VALUES)
+    centring = Centring.split(mean, None, None, precision, few or has_large_mean(model)).on(backend)
+    first, *others = [backend.asarray(matrix.T, precision).T for matrix in matrices]
+    return lambda rows: reduce(
+        matmul, others, Tile(backend, rows, centring, precision).times(first)
+    )
 
 
 def reconstructions(
     model: Model, backend: Backend, precision: Precision, n_values: int
 ) -> RowFunction:
     """Prepare `inverse_transform`."""
-    precision = safe_precision(model, precision)
-    mean, matrix = (backend.asarray(part, precision) for part in model.decoder(np))
+    precision, (shift, factors) = safe_precision(model, precision), decoding(model, n_values)
+    mean, *matrices = [backend.asarray(part, precision) for part in (shift, *factors)]
 
     def reconstruct(scores: Array) -> Array:
-        rows = sparse.subtract(backend, scores, None, precision) @ matrix
+        rows = reduce(matmul, matrices, sparse.subtract(backend, scores, None, precision))
         rows += mean
         return rows
 
     return reconstruct
+
+
+def encoding(model: Model, n_values: int) -> tuple[Host, list[Host]]:
+    """Return what `transform` subtracts from rows, and what it then multiplies them by in turn."""
+    (mean, matrix), rotation = model.encoder(np), model.rotation()
+    return mean, [matrix.T] if rotation is None else _chained(matrix.T, rotation, n_values)
+
+
+def decoding(model: Model, n_values: int) -> tuple[Host, list[Host]]:
+    """Return what `inverse_transform` adds last, and what it first multiplies by in turn."""
+    (mean, matrix), rotation = model.decoder(np), model.rotation()
+    return mean, [matrix] if rotation is None else _chained(rotation.T, matrix, n_values)
+
+
+def _chained(first: Host, second: Host, n_values: int) -> list[Host]:
+    """Join a p x k and a k x p matrix into one, if that saves work on rows of this many values."""
+    n_columns, count = first.shape
+    saves_work = n_values / n_columns * (2 * count - n_columns) > count * n_columns
+    return [first @ second] if saves_work else [first, second]
 
 
 def safe_precision(model: Model, wanted: Precision) -> Precision:
@@ -58,7 +83,7 @@ def safe_precision(model: Model, wanted: Precision) -> Precision:
     return "float64" if tiny else wanted
 
 
-def _has_large_mean(model: Model) -> bool:
+def has_large_mean(model: Model) -> bool:
     """Tell whether the mean must be subtracted before the product."""
     if model.variances is None:
         return True

@@ -12,13 +12,28 @@ from .spectrum import private_generator
 
 
 def standardize_stack(
-    xp: Any, stack: Array, stored: Precision, *, center: bool, standardize: bool
+    xp: Any,
+    stack: Array,
+    weights: Array | None,
+    stored: Precision,
+    *,
+    center: bool,
+    standardize: bool,
 ) -> tuple[Array, Array, Array]:
-    """Return a float64 stack of shape (m, n, p) as standardized rows, with its means and scales."""
-    # About the first row, a constant column is exactly 0 and a large mean costs no digits.
-    anchor = stack[:, :1, :]
+    """Return a float64 stack of shape (m, n, p) as the rows of Z, with its means and scales.
+
+    `weights` has shape (m, n, 1).
+    """
+    # About one of its rows, a constant column is exactly 0 and a large mean costs no digits.
+    if weights is None:
+        anchor = stack[:, :1, :]
+        average = xp.ones_like(stack[:1, :, :1]).mT / stack.shape[1]
+    else:
+        heaviest = xp.broadcast_to(xp.argmax(weights, axis=1, keepdims=True), stack[:, :1, :].shape)
+        anchor = xp.take_along_axis(stack, heaviest, axis=1)
+        stack = xp.where(weights > 0, stack, anchor)  # A row of weight 0 may hold NaN.
+        average = weights.mT / xp.sum(weights, axis=1, keepdims=True)
     rows = stack - anchor
-    average = xp.ones_like(stack[:1, :, :1]).mT / stack.shape[1]
     offset = average @ rows
     rows -= offset
     mean = anchor + offset
@@ -28,7 +43,8 @@ def standardize_stack(
         scale, exact_scale = rank.standard_scales(xp, deviation, mean, stored, center)
     if not center:
         rows, mean = stack, xp.zeros_like(mean)
-    return (rows / exact_scale if standardize else rows), mean[:, 0, :], scale[:, 0, :]
+    rows = rows / exact_scale if standardize else rows
+    return rows if weights is None else rows * xp.sqrt(weights), mean[:, 0, :], scale[:, 0, :]
 
 
 def stack_products(rows: Array) -> Array:
@@ -48,18 +64,18 @@ def stack_spectra(xp: Any, rows: Array, products: Array, count: int) -> tuple[Ar
     return xp.where(resolved, values, xp.zeros_like(values)), axes
 
 
-def stack_svd(rows: Host, count: int, most_rank: int) -> tuple[Host, Host]:
+def stack_svd(rows: Host, count: int, most_rank: Host) -> tuple[Host, Host]:
     """Do as `stack_spectra` without squaring, which is a few times slower."""
     tall = rows.shape[1] >= rows.shape[2]
     rows = np.asarray(np.linalg.qr(rows, mode="r")) if tall else rows
     _, singular, axes = np.linalg.svd(rows, full_matrices=False)
     values = np.where(singular > accuracy.MIXED_RESOLUTION * singular[:, :1], singular**2, 0)
-    faint = singular[:, most_rank - 1] < accuracy.JACOBI_BELOW * singular[:, 0]
+    faint = singular[np.arange(len(rows)), most_rank - 1] < accuracy.JACOBI_BELOW * singular[:, 0]
     for index in np.flatnonzero(tall & faint):
         if accuracy.is_graded((rows[index] ** 2).sum(axis=0)):
-            found = graded_svd(rows[index], most_rank)
+            found = graded_svd(rows[index], int(most_rank[index]))
             values[index], axes[index] = found.values, found.axes
-    values[:, most_rank:] = 0
+    values[np.arange(values.shape[1]) >= most_rank[:, None]] = 0
     return values, axes[:, :count]
 
 

@@ -9,7 +9,7 @@ from .._arrays import interchange
 from .._arrays.types import Array, Host, Precision
 from . import accuracy, rank
 from .backend import Backend
-from .moments import Moments
+from .moments import Moments, too_little_weight
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,10 +44,7 @@ class ColumnStats:
         """Derive the statistics, or refuse data whose variances do not exist in float64."""
         divisor = moments.divisor(ddof)
         if not divisor > 0:
-            raise ValueError(
-                f"The weights amount to {moments.effective_count:g} sample(s), too few for a "
-                f"variance with ddof={ddof}. Pass more even weights, or ddof=0."
-            )
+            raise too_little_weight(moments.effective_count, ddof)
         anchor, offset, mean = moments.anchor, moments.offset, moments.mean
         unscaled = np.maximum(moments.squares, 0)
         accuracy.refuse_underflow(mean, unscaled, each_column_counts=standardize)

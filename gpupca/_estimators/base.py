@@ -1,5 +1,6 @@
 """What a fitted estimator can do. Each method reads the public attributes when it is called."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
@@ -8,8 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 from array_api_compat import array_namespace
 from sklearn import get_config
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.exceptions import NotFittedError
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import metadata_routing
 from sklearn.utils._param_validation import (
     Interval,
@@ -17,7 +17,6 @@ from sklearn.utils._param_validation import (
     StrOptions,
     validate_parameter_constraints,
 )
-from sklearn.utils.validation import check_is_fitted
 
 from .._arrays.interchange import to_host, viewed
 from .._arrays.tracing import detach, uncompiled
@@ -27,12 +26,17 @@ from .._core import likelihood, projection
 from .._core.model import Model
 from .._core.projection import Prepare
 from .._plan.options import Options
-from .._runners import open_runner, outputs
-from .._sources import checks, is_one_shot, open_source, with_weights
+from .._runners import open_runner
+from .._runners.outputs import Target
+from .._sources import checks, is_one_shot, with_weights
+from .._sources.containers import unwrap
 from .._sources.source import Source
-from . import edits, features
+from . import features
+from .derived import Derivable
 from .edits import FOR_LIKELIHOOD, FOR_SCORES, FOR_WHITENING
-from .stateful import Stateful
+from .shaping import Form, Reshaping, Shaping, parse_feature_axes
+
+_AS_MATRICES = Shaping()
 
 
 class _Loadings:
@@ -48,7 +52,7 @@ class _Loadings:
         return model.axes.T * np.sqrt(model.variances)
 
 
-class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stateful):  # type: ignore[misc]
+class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Derivable):  # type: ignore[misc]
     """The methods that `PCA` and `IncrementalPCA` share."""
 
     # Weights meant for a later step of a pipeline pass by, as they do scikit-learn's PCA.
@@ -64,7 +68,9 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stateful):  #
         "device": "no_validation",
         "standardize": ["boolean"],
         "center": ["boolean"],
-        "whiten": ["boolean"],
+        "whiten": ["boolean", StrOptions({"zca"})],
+        "whiten_eps": [Interval(Real, 0, None, closed="left")],
+        "feature_axes": "no_validation",
         "ddof": [Interval(Real, 0, None, closed="left")],
         "progress": ["boolean", StrOptions({"auto"})],
         "copy": ["boolean"],
@@ -72,7 +78,6 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stateful):  #
 
     n_components: int | float | str | None
     center: bool
-    whiten: bool
     ddof: float
     progress: bool | str
     components_: Host
@@ -85,6 +90,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stateful):  #
     n_components_: int
     n_samples_: int
     n_features_in_: int
+    feature_shape_: tuple[int, ...]
     solver_: str
     device_: str
     steps_: list[dict[str, Any]]
@@ -98,13 +104,15 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stateful):  #
         Parameters
         ----------
         X : matrix or blocks of rows, of shape (n_samples, n_features)
-        out : array, memory map, h5py or Zarr array of shape (n_samples, n_components), optional
+            With `feature_axes`, here and in the other methods, an array of any shape.
+        out : array, memory map, h5py or Zarr array in the shape of the result, optional
             Where to write the scores, a block at a time.
 
         Returns
         -------
         array of shape (n_samples, n_components)
-            `out`, or else an array in the library and on the device of `X`.
+            `out`, or else an array in the library and on the device of `X`. The components lie
+            where the first feature axis was. With ``whiten="zca"`` it has the shape of X.
 
         Examples
         --------
@@ -112,16 +120,17 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stateful):  #
         >>> gpupca.PCA(1).fit([[0, 0], [6, 8]]).transform([[9, 12]]).round(6)
         array([[10.]])
         """
-        X, restore = viewed(X)
-        model, source = self._open_to_apply(X, FOR_WHITENING if self.whiten else FOR_SCORES)
-        if out is not None:
-            if self._gives_frames():
-                raise ValueError(
-                    "out= cannot hold a frame. Call set_output(transform='default') first."
-                )
-            outputs.check_out(out, X, source.n_rows, len(model.axes))
-        scores = self._map(source, partial(projection.scores, model), model.axes.shape[:1], out)
-        return self._ready_to_frame(restore(scores)) if out is None else out
+        (X, restore), shaping = viewed(X), self._shaping()
+        model, source = self._open_to_apply(X, self._needed_to_transform(), shaping)
+        if out is None:
+            return restore(self._scores(model, partial(self._map, source), shaping))
+        if self._gives_frames():
+            raise ValueError(
+                "out= cannot hold a frame. Call set_output(transform='default') first."
+            )
+        layout = shaping.layout_of(_output_form(model), source, model.n_outputs())
+        target = Target.checked(out, X, layout, any_length=source.n_rows is None)
+        return self._map(source, partial(projection.scores, model), (model.n_outputs(),), target)
 
     @uncompiled
     def inverse_transform(self, X: Any) -> Any:
@@ -143,14 +152,23 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stateful):  #
         array([[ 9., 12.]])
         """
         X, restore = viewed(X)
-        model, source = self._model(FOR_WHITENING if self.whiten else FOR_SCORES), open_source(X)
-        if source.n_columns != len(model.axes):
+        state = self._state_with_results()
+        model = self._model(self._needed_to_transform(), state)
+        if model.rotation() is not None:  # What ZCA gives has the features' shape and names.
+            shaping = self._shaping()
+            source = shaping.open(X)
+            features.check_order(state, source)
+        else:
+            shaping = self._shaping(model)
+            source = shaping.open(X)
+        if source.n_columns != model.n_outputs():
             raise ValueError(
-                f"X has {source.n_columns} columns, and the model has {len(model.axes)} "
-                "components. Pass scores, as transform returns them."
+                f"X has {source.n_columns} columns, and the model has {model.n_outputs()} "
+                f"{'components' if model.rotation() is None else 'features'}. Pass scores, as "
+                "transform returns them."
             )
-        reconstruct = partial(projection.reconstructions, model)
-        return restore(self._map(source, reconstruct, model.axes.shape[1:]))
+        rows = self._map(source, partial(projection.reconstructions, model), model.axes.shape[1:])
+        return restore(shaping.restore(rows, "features"))
 
     @uncompiled
     def reconstruction_error(self, X: Any) -> Any:
@@ -171,9 +189,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stateful):  #
         >>> gpupca.PCA(1).fit([[0, 0], [2, 0]]).reconstruction_error([[5, 3]])
         array([9.])
         """
-        X, restore = viewed(X)
-        model, source = self._open_to_apply(X, FOR_SCORES)
-        return restore(self._map(source, partial(likelihood.squared_errors, model), ()))
+        return self._for_each_sample(likelihood.squared_errors, FOR_SCORES, X)
 
     @uncompiled
     def score_samples(self, X: Any) -> Any:
@@ -199,9 +215,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stateful):  #
         >>> gpupca.PCA().fit([[-1], [0], [1]]).score_samples([[0], [1]]).round(3)
         array([-0.919, -1.419])
         """
-        X, restore = viewed(X)
-        model, source = self._open_to_apply(X, FOR_LIKELIHOOD)
-        return restore(self._map(source, partial(likelihood.log_likelihoods, model), ()))
+        return self._for_each_sample(likelihood.log_likelihoods, FOR_LIKELIHOOD, X)
 
     def score(self, X: Any, y: Any = None) -> float:
         """Return the mean of `score_samples`.
@@ -221,8 +235,11 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stateful):  #
         >>> round(gpupca.PCA().fit([[-1], [0], [1]]).score([[0], [1]]), 3)
         -1.169
         """
-        scores = detach(self.score_samples(X))
-        return float(array_namespace(scores).mean(scores))
+        scores = self.score_samples(X)
+        if not isinstance(scores, list):
+            scores = detach(unwrap(scores))
+            return float(array_namespace(scores).mean(scores))
+        return float(np.concatenate([to_host(unwrap(part)).ravel() for part in scores]).mean())
 
     def get_covariance(self) -> Host:
         """Return the model's covariance: the components' variances, and noise elsewhere.
@@ -260,6 +277,28 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stateful):  #
         """
         return likelihood.inverse_covariance(self._model(FOR_LIKELIHOOD))
 
+    def get_feature_names_out(self, input_features: Any = None) -> Host:
+        """Return the names of the columns that `transform` gives: with ZCA, the input's own.
+
+        Parameters
+        ----------
+        input_features : array of str, optional
+            Checked against `feature_names_in_`, as in scikit-learn.
+
+        Returns
+        -------
+        ndarray of str
+
+        Examples
+        --------
+        >>> import gpupca
+        >>> gpupca.PCA(1).fit([[0, 0], [2, 1]]).get_feature_names_out().tolist()
+        ['pca0']
+        """
+        namer = OneToOneFeatureMixin if self.whiten == "zca" else ClassNamePrefixFeaturesOutMixin
+        names: Host = namer.get_feature_names_out(self, input_features)
+        return names
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         return replace(
@@ -280,6 +319,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stateful):  #
         given = {name: x for name, x in state.items() if x is not defaults.get(name, self)}
         validate_parameter_constraints(self._parameter_constraints, given, type(self).__name__)
         parse_device(self.device)
+        if self.feature_axes is not None:
+            parse_feature_axes(self.feature_axes)
         return Options(
             n_components=self.n_components,
             center=bool(self.center),
@@ -290,10 +331,12 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stateful):  #
             progress=self.progress,
         )
 
-    def _open_to_fit(self, X: Any, sample_weight: Any) -> tuple[Source, Host | None]:
-        source = open_source(X)
-        checks.check_not_empty(source.n_rows, source.n_columns)
-        return with_weights(source, sample_weight)
+    def _open_to_fit(
+        self, X: Any, sample_weight: Any, shaping: Shaping, *, may_be_empty: bool = False
+    ) -> tuple[Source, Host | None]:
+        source = shaping.open(X)
+        checks.check_not_empty(None if may_be_empty else source.n_rows, source.n_columns)
+        return with_weights(source, shaping.flat_weights(sample_weight))
 
     def _refuse_one_shot(self, X: Any) -> None:
         if is_one_shot(X):
@@ -304,18 +347,20 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stateful):  #
 
     # Applying
 
-    def _model(self, needed: tuple[str, ...], state: dict[str, Any] | None = None) -> Model:
-        """Return the model. Only the attributes that are `needed` must be there and agree."""
-        state = state or self._state_with_results()
-        for name in needed:
-            if name not in state:
-                check_is_fitted(self)
-                raise NotFittedError(f"This {type(self).__name__} has no {name}. Fit or assign it.")
-        return edits.current_model(state, needed, self._applied_scale(state), self.whiten)
+    def _shaping(self, scored_by: Model | None = None) -> Shaping:
+        """Return how to read one call's X: as features, or as the scores of a model."""
+        if self.feature_axes is None:
+            return _AS_MATRICES
+        state = self._raw_state()
+        if scored_by is None:
+            return Reshaping(self.feature_axes, state.get("_gpupca_grid"))
+        return Reshaping(self.feature_axes, self._fitted_grid(state, scored_by), "scores")
 
-    def _open_to_apply(self, X: Any, needed: tuple[str, ...]) -> tuple[Model, Source]:
+    def _open_to_apply(
+        self, X: Any, needed: tuple[str, ...], shaping: Shaping
+    ) -> tuple[Model, Source]:
         state = self._state_with_results()
-        model, source = self._model(needed, state), open_source(X)
+        model, source = self._model(needed, state), shaping.open(X)
         checks.check_not_empty(source.n_rows, source.n_columns)
         features.check_source(self, state, source)
         if source.n_columns != model.axes.shape[1]:
@@ -324,8 +369,26 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stateful):  #
             )
         return model, source
 
+    def _scores(self, model: Model, apply: Callable[..., Array], shaping: Shaping) -> Any:
+        """Return what `transform` does, given a function like `Runner.map`."""
+        scores = apply(partial(projection.scores, model), (model.n_outputs(),))
+        is_ready = type(scores) is np.ndarray and self.feature_axes is None
+        if is_ready or not self._gives_frames():
+            return shaping.restore(scores, _output_form(model))
+        shaping.check_gives_a_matrix(_output_form(model))
+        return to_host(scores)  # `set_output` is about to put them in a frame.
+
+    def _for_each_sample(self, prepare: Callable[..., Any], needed: tuple[str, ...], X: Any) -> Any:
+        (X, restore), shaping = viewed(X), self._shaping()
+        model, source = self._open_to_apply(X, needed, shaping)
+        return restore(shaping.restore(self._map(source, partial(prepare, model), ()), "value"))
+
     def _map(
-        self, source: Source, prepare: Prepare, row_shape: tuple[int, ...], out: Any = None
+        self,
+        source: Source,
+        prepare: Prepare,
+        row_shape: tuple[int, ...],
+        out: Target | None = None,
     ) -> Any:
         # A model that was fitted on the CPU has given its warning.
         warn = self._raw_state().get("device_") != "cpu"
@@ -338,7 +401,6 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Stateful):  #
         chosen = getattr(self, "_sklearn_output_config", {}).get("transform")
         return bool((chosen or get_config()["transform_output"]) != "default")
 
-    def _ready_to_frame(self, scores: Array) -> Array:
-        """Bring scores to the host if `set_output` is about to put them in a frame."""
-        foreign = type(scores) is not np.ndarray
-        return to_host(scores) if foreign and self._gives_frames() else scores
+
+def _output_form(model: Model) -> Form:
+    return "scores" if model.rotation() is None else "features"

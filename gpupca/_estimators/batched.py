@@ -10,16 +10,16 @@ import numpy as np
 from sklearn.utils._param_validation import Interval, validate_params
 
 from .._arrays import interchange, tracing
-from .._arrays.types import Array, Precision
+from .._arrays.types import Array, Host, Precision
 from .._backends.choice import choose_backend
 from .._core import accuracy
 from .._core.backend import Backend
 from .._core.model import Model
-from .._fit import fit_stack
+from .._fit_stack import fit_stack
 from .._plan.options import Options
 from .._runners import outputs
 from .._sources import checks
-from .._sources.arrays import real_array
+from .._sources.arrays import host_array, real_array
 from .base import Estimator
 
 #: Takes a namespace, a stack of models, and rows or scores.
@@ -41,9 +41,12 @@ class BatchedPCA:
     noise_variance_ : array of shape (...)
     mean_ : array of shape (..., n_features)
     scale_ : array of shape (..., n_features) or None
-    n_components_, n_samples_, n_features_in_ : int
+    n_components_, n_features_in_ : int
+    n_samples_ : int
+        With weights, an array of shape (...) that counts the rows of positive weight.
     solver_, device_ : str
-    whiten : bool
+    whiten : bool or "zca"
+    whiten_eps : float
 
     Examples
     --------
@@ -63,11 +66,12 @@ class BatchedPCA:
     mean_: Array = field(repr=False)
     scale_: Array | None = field(repr=False)
     n_components_: int
-    n_samples_: int
+    n_samples_: Any
     n_features_in_: int
     solver_: str
     device_: str
-    whiten: bool
+    whiten: bool | str
+    whiten_eps: float = 0.0
 
     @property
     def loadings_(self) -> Array:
@@ -116,7 +120,8 @@ class BatchedPCA:
         >>> gpupca.batched_pca([[[0], [2]], [[0], [4]]], 1).inverse_transform([[1]]).ravel()
         array([2., 3.])
         """
-        return self._apply(_reconstructions, X, self.n_components_)
+        width = self.n_features_in_ if self.whiten == "zca" else self.n_components_
+        return self._apply(_reconstructions, X, width)
 
     def _apply(self, formula: Formula, X: Any, width: int) -> Array:
         given, leading = real_array(X), tuple(self.components_.shape[:-2])
@@ -149,8 +154,9 @@ class BatchedPCA:
             variances=beside(self.explained_variance_),
             noise=beside(self.noise_variance_),
             whiten=self.whiten,
-            n_rows=self.n_samples_,
+            n_rows=int(interchange.to_host(self.n_samples_).min()),
             precision=interchange.precision_of(self.components_),
+            whiten_eps=self.whiten_eps,
         )
         result = backend.asarray(formula(backend.xp, model, beside(array)), precision)
         if not backend.all_finite(result):  # NaN survives a product.
@@ -161,30 +167,34 @@ class BatchedPCA:
 
 def _scores(xp: Any, model: Model, rows: Array) -> Array:
     shift, matrix = model.encoder(xp)
-    return (rows - shift[..., None, :]) @ matrix.mT
+    scores, rotation = (rows - shift[..., None, :]) @ matrix.mT, model.rotation()
+    return scores if rotation is None else scores @ rotation
 
 
 def _reconstructions(xp: Any, model: Model, scores: Array) -> Array:
-    shift, matrix = model.decoder(xp)
+    (shift, matrix), rotation = model.decoder(xp), model.rotation()
+    scores = scores if rotation is None else scores @ rotation.mT
     return scores @ matrix + shift[..., None, :]
 
 
 @validate_params(  # type: ignore[untyped-decorator]
     {
         name: Estimator._parameter_constraints[name]
-        for name in ("standardize", "center", "whiten", "ddof")
+        for name in ("standardize", "center", "whiten", "whiten_eps", "ddof")
     }
-    | {"n_components": [Interval(Integral, 1, None, closed="left")]},
+    | {"n_components": [Interval(Integral, 1, None, closed="left"), None]},
     prefer_skip_nested_validation=True,
 )
 def batched_pca(
     X: Any,
-    n_components: int,
+    n_components: int | None = None,
     *,
+    sample_weight: Any = None,
     device: Any = "auto",
     standardize: bool = False,
     center: bool = True,
-    whiten: bool = False,
+    whiten: bool | str = False,
+    whiten_eps: float = 0.0,
     ddof: float = 1,
 ) -> BatchedPCA:
     """Fit a separate PCA to each matrix of a stack.
@@ -192,8 +202,11 @@ def batched_pca(
     Parameters
     ----------
     X : array of shape (..., n_samples, n_features)
-    n_components : int
-    device, standardize, center, whiten, ddof
+    n_components : int or None
+        None keeps as many as every matrix has: the fewest rows of positive weight, or the columns.
+    sample_weight : array of shape (..., n_samples), optional
+        It is broadcast over the leading axes. Zeros mask the padding of shorter matrices.
+    device, standardize, center, whiten, whiten_eps, ddof
         As for `PCA`.
 
     Returns
@@ -219,4 +232,19 @@ def batched_pca(
     options = Options(
         n_components=n_components, center=center, standardize=standardize, ddof=ddof, device=device
     )
-    return BatchedPCA(**fit_stack(array, options), whiten=bool(whiten))
+    weights = None if sample_weight is None else _stack_weights(sample_weight, shape[:-1])
+    whiten = whiten if isinstance(whiten, str) else bool(whiten)
+    return BatchedPCA(**fit_stack(array, weights, options), whiten=whiten, whiten_eps=whiten_eps)
+
+
+def _stack_weights(sample_weight: Any, shape: tuple[int, ...]) -> Host:
+    """Return a row of weights for each matrix."""
+    given = host_array(sample_weight, "sample_weight").astype(float)
+    try:
+        weights = np.broadcast_to(given, shape)
+    except ValueError:
+        raise ValueError(
+            f"sample_weight has shape {given.shape}. Pass {shape}, with a weight for each row of "
+            f"each matrix, or {shape[-1:]} if all the matrices share them."
+        ) from None
+    return checks.checked_weight_values(weights).reshape(-1, shape[-1])

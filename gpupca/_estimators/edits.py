@@ -55,7 +55,7 @@ class Record:
 
 
 def current_model(
-    state: Mapping[str, Any], needed: tuple[str, ...], scale: Any, whiten: bool
+    state: Mapping[str, Any], needed: tuple[str, ...], scale: Any, whiten: bool | str, eps: float
 ) -> Model:
     """Return the model that an estimator's attributes describe now."""
     axes, record = np.asarray(state["components_"]), state.get("_gpupca_record")
@@ -74,7 +74,7 @@ def current_model(
     n_spare = len(variances) - len(axes)
     smallest = variances[n_spare:] if n_spare >= 0 else None
     n_rows = state.get("n_samples_") or axes.shape[1]
-    model = Model(mean, scale, axes, smallest, noise, whiten, n_rows, precision_of(axes))
+    model = Model(mean, scale, axes, smallest, noise, whiten, n_rows, precision_of(axes), eps)
     return likelihood.diagonalized(model) if "noise_variance_" in needed else model
 
 

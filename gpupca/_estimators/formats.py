@@ -4,6 +4,7 @@ A state is a flat dict of numbers, strings, lists and NumPy arrays, which files 
 carry. docs/api.md describes it. A change raises `FORMAT` and adds a step to `storage.from_state`.
 """
 
+import math
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -13,7 +14,12 @@ State: TypeAlias = dict[str, Any]
 
 FORMAT = 2
 
-_SHARED = ("n_components", "device", "standardize", "center", "whiten", "ddof", "progress", "copy")
+#: The parameters that format 1 lacks, with the values that its models have.
+LATER_PARAMETERS = {"feature_axes": None, "whiten_eps": 0.0}
+_SHARED = (
+    *("n_components", "device", "standardize", "center", "whiten", "ddof", "progress", "copy"),
+    *LATER_PARAMETERS,
+)
 PARAMETERS = {
     "PCA": (
         *_SHARED,
@@ -90,6 +96,8 @@ def check(kind: str, state: State) -> None:
         raise InvalidStateError("steps_ is not a list of dicts")
     if streaming:
         _check_stream(kind, state, width)
+    if "feature_shape_" in state:
+        _check_grid(state, width)
 
 
 def _check_value(state: State, key: str, rule: str, shape: tuple[Any, ...]) -> None:
@@ -118,6 +126,19 @@ def _check_lengths(state: State) -> None:
             raise InvalidStateError(f"{key} has {len(state[key])} entries")
     if len(state.get("record.marks", ())) > len(state.get("record.variances", ())):
         raise InvalidStateError("record.marks is too long")
+
+
+def _check_grid(state: State, width: int) -> None:
+    _check_value(state, "feature_shape_", "count", (None,))
+    shape, names = state["feature_shape_"], state.get("grid.names", [])
+    if math.prod(shape) != width or len(names) not in (0, len(shape)):
+        raise InvalidStateError(f"feature_shape_ is {shape}")
+    if not set(names) <= set(state.get("grid.all_names", [])):
+        raise InvalidStateError("grid.names are not among grid.all_names")
+    for index, (_, axes) in enumerate(state.get("grid.coordinates", [])):
+        key = f"grid.coordinates.{index}"
+        if np.shape(state[key]) != tuple(shape[names.index(axis)] for axis in axes):
+            raise InvalidStateError(f"{key} has shape {np.shape(state[key])}")
 
 
 def _check_stream(kind: str, state: State, width: int) -> None:
@@ -161,6 +182,6 @@ def row_keys(state: State) -> list[str]:
 def check_parameters(parameters: State) -> None:
     """Check that parameters are of kinds that some release could have written."""
     for name, value in parameters.items():
-        kinds = (Real,) if name in ("whiten", "center", "ddof") else (Real, str, type(None))
-        if not isinstance(value, kinds):
+        kinds = (Real,) if name in ("whiten_eps", "center", "ddof") else (Real, str, type(None))
+        if name != "feature_axes" and not isinstance(value, kinds):
             raise InvalidStateError(f"the parameter {name} is {value!r}")

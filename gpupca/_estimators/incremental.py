@@ -14,7 +14,7 @@ from sklearn.utils._param_validation import Interval
 
 from .._core.moments import Moments
 from .._fit import fitting
-from .._sources import checks, open_source, with_weights
+from .._sources import checks
 from . import features, formats
 from .base import Estimator
 from .seen import Seen, join, take
@@ -40,7 +40,9 @@ class IncrementalPCA(Estimator):
 
     Parameters
     ----------
-    n_components, device, standardize, center, whiten, ddof, progress, copy
+    n_components, device, feature_axes, standardize, center, whiten, whiten_eps, ddof
+        As for `PCA`.
+    progress, copy
         As for `PCA`.
     batch_size : int or None
         Recorded as `batch_size_` for scikit-learn's sake. It cannot change the result.
@@ -79,9 +81,11 @@ class IncrementalPCA(Estimator):
         *,
         batch_size: int | None = None,
         device: Any = "auto",
+        feature_axes: Any = None,
         standardize: bool = False,
         center: bool = True,
-        whiten: bool = False,
+        whiten: bool | str = False,
+        whiten_eps: float = 0.0,
         ddof: float = 1,
         progress: bool | str = "auto",
         copy: bool = True,
@@ -89,9 +93,11 @@ class IncrementalPCA(Estimator):
         self.n_components = n_components
         self.batch_size = batch_size
         self.device = device
+        self.feature_axes = feature_axes
         self.standardize = standardize
         self.center = center
         self.whiten = whiten
+        self.whiten_eps = whiten_eps
         self.ddof = ddof
         self.progress = progress
         self.copy = copy
@@ -119,9 +125,10 @@ class IncrementalPCA(Estimator):
         >>> gpupca.IncrementalPCA(2).fit(np.eye(4) for _ in range(5)).n_samples_seen_
         20
         """
-        options, (source, weights) = self._options(), self._open_to_fit(X, sample_weight)
+        options = self._options()
+        source, weights = self._open_to_fit(X, sample_weight, self._shaping())
         options.check_shape(source.n_rows or np.inf, source.n_columns)
-        columns = features.attributes(source.names, source.labels)
+        columns = features.attributes(source)
         with self._batch_lock():
             try:
                 seen = take(None, source, weights, options, warn=True)
@@ -185,8 +192,8 @@ class IncrementalPCA(Estimator):
         >>> gpupca.IncrementalPCA().partial_fit([[1]]).partial_fit([[3]]).explained_variance_
         array([2.])
         """
-        options, (source, weights) = self._options(), with_weights(open_source(X), sample_weight)
-        checks.check_not_empty(None, source.n_columns)
+        options = self._options()
+        source, weights = self._open_to_fit(X, sample_weight, self._shaping(), may_be_empty=True)
         with self._batch_lock():
             earlier, state = self._resumed(), self._raw_state()
             if earlier is not None:
@@ -197,7 +204,7 @@ class IncrementalPCA(Estimator):
             # A model that has fallen back to the CPU has given its warning.
             warn = earlier is None or state["device_"] != "cpu"
             seen = take(earlier, source, weights, options, warn=warn)
-            columns = features.attributes(source.names, source.labels) if earlier is None else {}
+            columns = features.attributes(source) if earlier is None else {}
             return self if seen is None else self._adopt(seen, columns)
 
     def merge(self, other: "IncrementalPCA") -> Self:
@@ -226,7 +233,7 @@ class IncrementalPCA(Estimator):
         options, theirs, added = self._options(), other._raw_state(), other._resumed()
         if added is None:
             return self
-        columns = features.attributes(theirs.get("feature_names_in_"), theirs.get("_gpupca_labels"))
+        columns = features.attributes_in(theirs)
         with self._batch_lock():
             earlier = self._resumed()
             if earlier is not None:

@@ -39,6 +39,8 @@ def load(path: str | os.PathLike[str], device: Any = "auto") -> Any:
     """
     parse_device(device)
     version, kind, parameters, fitted = archive.read(path)
+    if isinstance(parameters.get("feature_axes"), list):  # JSON has no tuple.
+        parameters["feature_axes"] = tuple(parameters["feature_axes"])
     model = {"PCA": PCA, "IncrementalPCA": IncrementalPCA}[kind](**parameters | {"device": device})
     if version > 1:  # `save` refuses a value that its own release does not take.
         try:

@@ -9,13 +9,14 @@ import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from .._arrays.tracing import needs_gradient
-from .._core import projection
 from .._fit import SOLVERS, Fit, fit_covariance, fitting
 from .._plan.options import Options
+from .._sources.arrays import host_array
+from .._sources.grid import Grid
 from .._sources.source import Source
 from . import features
 from .base import Estimator
-from .edits import FOR_SCORES, FOR_WHITENING
+from .shaping import Shaping, parse_feature_axes
 
 
 class PCA(Estimator):
@@ -30,12 +31,18 @@ class PCA(Estimator):
     device : "auto", "cpu", "cuda", "cuda:N", torch.device, cupy.cuda.Device or Backend
         "auto" leaves GPU arrays on their GPU, and sends host data to one when that pays. With no
         usable GPU, "cuda" runs on the CPU with a `DeviceFallbackWarning`.
+    feature_axes : int, str, tuple of either, or None
+        The axes that hold the features, by position or by a DataArray's dimension names. All others
+        are samples: -1 for (batch, tokens, width), 1 for (N, C, H, W), (1, 2) for a stack of
+        images. With None, X is a matrix.
     standardize : bool
         Scale each column to unit variance first, as `StandardScaler` does.
     center : bool
         If False, decompose the raw second moments, as a truncated SVD does.
-    whiten : bool
-        Scale the scores to unit variance.
+    whiten : bool or "zca"
+        Scale the scores to unit variance. "zca" then turns them back to the features' own axes.
+    whiten_eps : float
+        Added to each variance before it whitens.
     ddof : float
         Variances divide by ``n - ddof``.
     svd_solver : "auto", "covariance_eigh", "gram_eigh", "krylov" or "full"
@@ -68,6 +75,8 @@ class PCA(Estimator):
     n_components_, n_samples_, n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
         Only after a table whose columns are named by strings.
+    feature_shape_ : tuple of int
+        Only with `feature_axes`. The other attributes have those axes flattened.
     solver_, device_ : str
         What gave the result, and where.
     steps_ : list of dict
@@ -97,9 +106,11 @@ class PCA(Estimator):
         n_components: int | float | str | None = None,
         *,
         device: Any = "auto",
+        feature_axes: Any = None,
         standardize: bool = False,
         center: bool = True,
-        whiten: bool = False,
+        whiten: bool | str = False,
+        whiten_eps: float = 0.0,
         ddof: float = 1,
         svd_solver: str = "auto",
         tol: float = 0.0,
@@ -112,9 +123,11 @@ class PCA(Estimator):
     ) -> None:
         self.n_components = n_components
         self.device = device
+        self.feature_axes = feature_axes
         self.standardize = standardize
         self.center = center
         self.whiten = whiten
+        self.whiten_eps = whiten_eps
         self.ddof = ddof
         self.svd_solver = svd_solver
         self.tol = tol
@@ -133,7 +146,8 @@ class PCA(Estimator):
         X : matrix or blocks of rows, of shape (n_samples, n_features)
         y : ignored
         sample_weight : array of shape (n_samples,), optional
-            Integer weights equal repeated rows, and a row of weight 0 has no influence.
+            Integer weights equal repeated rows, and a row of weight 0 has no influence. With
+            `feature_axes`, it has the shape of the sample axes, as an attention mask does.
 
         Returns
         -------
@@ -145,7 +159,8 @@ class PCA(Estimator):
         >>> gpupca.PCA(1).fit([[0, 0], [3, 4]]).components_.round(6)
         array([[0.6, 0.8]])
         """
-        options, (source, weights) = self._solver_options(), self._open_to_fit(X, sample_weight)
+        options = self._solver_options()
+        source, weights = self._open_to_fit(X, sample_weight, self._shaping())
         with fitting(source, weights, options) as (fit, _):
             return self._adopt(fit, source)
 
@@ -170,16 +185,16 @@ class PCA(Estimator):
                [ 5.]])
         """
         self._refuse_one_shot(X)
-        options, (source, weights) = self._solver_options(), self._open_to_fit(X, sample_weight)
+        options, shaping = self._solver_options(), self._shaping()
+        source, weights = self._open_to_fit(X, sample_weight, shaping)
         with (
             self._restored_on_failure(),
             fitting(source, weights, options, will_reread=True) as (fit, runner),
         ):
-            model = self._adopt(fit, source)._model(FOR_WHITENING if self.whiten else FOR_SCORES)
+            model = self._adopt(fit, source)._model(self._needed_to_transform())
             # A fit works outside the graph of gradients, and the scores must stay in it.
             apply = partial(self._map, source) if needs_gradient(source.example) else runner.map
-            scores = apply(partial(projection.scores, model), model.axes.shape[:1])
-            return self._ready_to_frame(scores)
+            return self._scores(model, apply, shaping)
 
     def fit_covariance(self, C: Any, *, n_samples: int, mean: Any = None) -> Self:
         """Find the components of rows that are known only by their covariance matrix.
@@ -191,7 +206,8 @@ class PCA(Estimator):
         n_samples : int
             The number of rows.
         mean : array of shape (n_features,), optional
-            What `transform` subtracts. The default is zeros.
+            What `transform` subtracts. The default is zeros. With several `feature_axes`, it is
+            needed, and gives the features their shape.
 
         Returns
         -------
@@ -204,16 +220,27 @@ class PCA(Estimator):
         >>> pca.explained_variance_.round(3)
         array([5.562, 1.438])
         """
-        options, (source, _) = self._options(), self._open_to_fit(C, None)
+        options, (source, _) = self._options(), self._open_to_fit(C, None, Shaping())
+        if self.feature_axes is not None:
+            source, mean = self._with_shape_of_mean(source, mean)
         if not isinstance(n_samples, Integral):
             raise TypeError(f"n_samples={n_samples!r} is not an integer. Pass the number of rows.")
         options.check_shape(n_samples, source.n_columns)
         return self._adopt(fit_covariance(source, int(n_samples), mean, options), source)
 
+    def _with_shape_of_mean(self, source: Source, mean: Any) -> tuple[Source, Any]:
+        """Give a covariance matrix's features a shape, and flatten the mean."""
+        axes = parse_feature_axes(self.feature_axes)
+        mean = np.zeros(source.n_columns) if mean is None else host_array(mean, "mean")
+        if isinstance(axes[0], str) or mean.ndim != len(axes):
+            raise ValueError(
+                f"feature_axes={self.feature_axes!r} needs what a covariance matrix lacks. Give it "
+                "as positions, and pass a mean with an axis for each."
+            )
+        return source.on_grid(Grid(mean.shape)), mean.ravel()
+
     def _adopt(self, fit: Fit, source: Source) -> Self:
-        self._replace_state(
-            self._fit_attributes(fit) | features.attributes(source.names, source.labels)
-        )
+        self._replace_state(self._fit_attributes(fit) | features.attributes(source))
         return self
 
     def _solver_options(self) -> Options:

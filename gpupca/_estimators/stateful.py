@@ -8,12 +8,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from .._backends.choice import device_name
+from .._core.model import Model
 from .._fit import Fit
 from .._plan.options import Options
+from .._sources.grid import Grid
 from . import archive, edits, formats, storage
+from .shaping import parse_feature_axes
 
 #: Stands for an attribute that `_replace_state` is to remove.
 DROP = object()
@@ -27,7 +31,10 @@ class Stateful(BaseEstimator):  # type: ignore[misc]
     #: The class's name in a stored model.
     _stored_name: ClassVar[str]
     device: Any
+    feature_axes: Any
     standardize: bool
+    whiten: bool | str
+    whiten_eps: float
 
     def _options(self) -> Options:
         """Return the parameters, validated."""
@@ -53,11 +60,9 @@ class Stateful(BaseEstimator):  # type: ignore[misc]
         """
         check_is_fitted(self)
         self._options()
-        for name in self._overridden() & {"transform", "inverse_transform"}:
-            raise TypeError(
-                f"{type(self).__name__} has a {name} of its own, and a model file would open as a "
-                f"plain {self._stored_name}. Use pickle or joblib for it."
-            )
+        self._refuse_own_transform(
+            f"a model file would open as a plain {self._stored_name}. Use pickle or joblib for it"
+        )
         state = self._raw_state()
         parameters = {name: state[name] for name in formats.PARAMETERS[self._stored_name]}
         parameters["device"] = device_name(self.device)
@@ -79,7 +84,7 @@ class Stateful(BaseEstimator):  # type: ignore[misc]
         version = state.get("gpupca.format", 1)
         if version > formats.FORMAT:
             raise archive.newer("This pickle", f"format {version}")
-        _DICT.__set__(self, storage.from_state(version, state))
+        _DICT.__set__(self, formats.LATER_PARAMETERS | storage.from_state(version, state))
 
     def _raw_state(self) -> dict[str, Any]:
         """Return the attributes as they stand. A fit puts another dict in this one's place."""
@@ -111,6 +116,35 @@ class Stateful(BaseEstimator):  # type: ignore[misc]
         if not self._owns_scale(self._raw_state()):
             del attributes["scale_"]
         return attributes
+
+    def _model(self, needed: tuple[str, ...], state: dict[str, Any] | None = None) -> Model:
+        """Return the model. Only the attributes that are `needed` must be there and agree."""
+        state = state or self._state_with_results()
+        for name in needed:
+            if name not in state:
+                check_is_fitted(self)
+                raise NotFittedError(f"This {type(self).__name__} has no {name}. Fit or assign it.")
+        if self.whiten and not (self.whiten in (True, "zca") and self.whiten_eps >= 0):
+            self._options()  # They were set after the fit, and this says which is wrong.
+        scale = self._applied_scale(state)
+        return edits.current_model(state, needed, scale, self.whiten, self.whiten_eps)
+
+    def _needed_to_transform(self) -> tuple[str, ...]:
+        return edits.FOR_WHITENING if self.whiten else edits.FOR_SCORES
+
+    def _fitted_grid(self, state: dict[str, Any], model: Model) -> Grid:
+        """Return the features' shape, which must have an entry for each of `feature_axes`."""
+        grid: Grid = state.get("_gpupca_grid", Grid(model.axes.shape[1:]))
+        if len(grid.shape) != len(parse_feature_axes(self.feature_axes)):
+            raise ValueError(
+                f"feature_axes={self.feature_axes!r} does not suit features that were fitted in "
+                f"the shape {grid.shape}. Set it back, or fit again."
+            )
+        return grid
+
+    def _refuse_own_transform(self, consequence: str) -> None:
+        for name in self._overridden() & {"transform", "inverse_transform"}:
+            raise TypeError(f"{type(self).__name__} has a {name} of its own, and {consequence}.")
 
     def _overridden(self) -> set[str]:
         """Return the names that a user's subclass defines."""

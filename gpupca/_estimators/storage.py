@@ -7,13 +7,16 @@ import scipy.sparse
 
 from .._core.backend import diagonal
 from .._core.moments import Moments
+from .._sources.grid import Grid
 from . import formats
 from .edits import Record
 from .formats import State
 from .seen import Seen
 
 #: The attributes that are stored besides the parameters and the public results.
-PRIVATE = frozenset({"_gpupca_labels", "_gpupca_record", "_seen", "_sklearn_output_config"})
+PRIVATE = frozenset(
+    {"_gpupca_grid", "_gpupca_labels", "_gpupca_record", "_seen", "_sklearn_output_config"}
+)
 
 
 def fitted_part(attributes: dict[str, Any]) -> dict[str, Any]:
@@ -32,6 +35,8 @@ def to_state(attributes: dict[str, Any]) -> State:
         state["feature_names_in_"] = list(names)
     if (labels := state.pop("_gpupca_labels", None)) is not None:
         state["features.labels"] = labels
+    if (grid := state.pop("_gpupca_grid", None)) is not None:
+        state |= _grid_state(grid)
     if (output := state.pop("_sklearn_output_config", {}).get("transform")) is not None:
         state["sklearn.output"] = output
     if (record := state.pop("_gpupca_record", None)) is not None:
@@ -44,6 +49,17 @@ def to_state(attributes: dict[str, Any]) -> State:
         }
     if (seen := state.pop("_seen", None)) is not None:
         state |= _stream_state(seen.on_host())
+    return state
+
+
+def _grid_state(grid: Grid) -> State:
+    state: State = {
+        "grid.names": list(grid.names),
+        "grid.all_names": list(grid.all_names),
+        "grid.coordinates": [[name, list(axes)] for name, axes, _ in grid.coordinates],
+    }
+    for index, (_, _, values) in enumerate(grid.coordinates):
+        state[f"grid.coordinates.{index}"] = values
     return state
 
 
@@ -79,6 +95,9 @@ def from_state(version: int, state: State) -> dict[str, Any]:
         attributes["feature_names_in_"] = np.array(state["feature_names_in_"], object)
     if "features.labels" in state:
         attributes["_gpupca_labels"] = state["features.labels"]
+    if "grid.names" in state:
+        attributes["_gpupca_grid"] = _grid(state)
+        attributes["feature_shape_"] = tuple(state["feature_shape_"])
     if "sklearn.output" in state:
         attributes["_sklearn_output_config"] = {"transform": state["sklearn.output"]}
     if "record.marks" in state:
@@ -96,6 +115,17 @@ def from_state(version: int, state: State) -> dict[str, Any]:
     if "moments.count" in state:
         attributes["_seen"] = _stream(state)
     return attributes
+
+
+def _grid(state: State) -> Grid:
+    coordinates = tuple(
+        (name, tuple(axes), state[f"grid.coordinates.{index}"])
+        for index, (name, axes) in enumerate(state["grid.coordinates"])
+    )
+    shape, names, all_names = (
+        tuple(state[key]) for key in ("feature_shape_", "grid.names", "grid.all_names")
+    )
+    return Grid(shape, names, all_names, coordinates)
 
 
 def _format_1_record(state: State) -> Record:

@@ -16,9 +16,9 @@ from .._core.backend import Backend
 from .._core.projection import Prepare
 from .._sources import open_matrix
 from .._sources.dask import DaskSource
-from . import outputs
 from .aliasing import Footprint
 from .local import Runner
+from .outputs import Target
 from .passes import BlockFunction, Merge, Pass
 
 T = TypeVar("T")
@@ -112,14 +112,14 @@ class DaskRunner(Runner):
             report(future.key)
         return futures[0].result()
 
-    def map(self, prepare: Prepare, row_shape: tuple[int, ...], out: Any = None) -> Any:
+    def map(self, prepare: Prepare, row_shape: tuple[int, ...], out: Target | None = None) -> Any:
         if out is not None:
             self.source = self.source.counted()
         array = self.source.array.rechunk({1: -1})
         prepare = deepcopy(prepare)  # The model may be edited before the result is computed.
         chunk = interchange.stored_values(array._meta)
         meta = np.empty((0,) * (1 + len(row_shape)), self.precision)
-        written = None if out is None else Footprint(out)
+        written = None if out is None else Footprint(out.array)
         result = array.map_blocks(
             partial(_map_chunk, self._device, prepare, row_shape, written),
             chunks=(array.chunks[0], *row_shape),
@@ -129,12 +129,14 @@ class DaskRunner(Runner):
         )
         if out is None:
             return result
-        if result.shape != tuple(out.shape):
-            raise ValueError(f"out has shape {out.shape}, and the scores have {result.shape}.")
-        if _shares_this_process() or is_instance(out, "zarr", "Array"):
-            result.store(_Target(out))
-            return out
-        return outputs.fill(self.backend, out, _gathered(result))  # Workers would each fill a copy.
+        if result.shape != out.layout.matrix_shape:
+            raise ValueError(
+                f"out has shape {out.layout.shape}, and the scores have {result.shape}."
+            )
+        if _shares_this_process() or is_instance(out.array, "zarr", "Array"):
+            result.store(_Stored(out))
+            return out.array
+        return out.fill(self.backend, _gathered(result))  # Workers would each fill a copy.
 
 
 def _shares_this_process() -> bool:
@@ -153,17 +155,17 @@ def _gathered(array: Any) -> Iterator[tuple[slice, Host]]:
         start += len(rows)
 
 
-class _Target:
+class _Stored:
     """`out` as Dask stores into it: each chunk is checked, and brought to its library."""
 
-    def __init__(self, out: Any) -> None:
+    def __init__(self, out: Target) -> None:
         self._out, self._token = out, uuid4().hex
 
     def __dask_tokenize__(self) -> str:
         return self._token  # Or Dask would pickle all of `out` to name its tasks.
 
     def __setitem__(self, index: tuple[slice, slice], scores: Array) -> None:
-        outputs.write(self._out, index[0], scores)
+        self._out.write(index[0], scores)
 
 
 def _call(function: Callable[..., T], *arguments: Any) -> T:

@@ -75,17 +75,16 @@ def _room(n_columns: int, backend: Backend, held: float) -> float:
 def _copy_stream(
     stream: BlockStream, backend: Backend, room: float
 ) -> tuple[list[Array] | None, Source]:
-    taken: list[tuple[int, Array]] = []
+    taken: list[Array] = []
     n_rows = 0
-    for index, item in stream.next_items(backend):
-        part = stream.opener.open(index, item)
+    for part in stream.next_parts(backend):
         if _expected_bytes(part) > room:
-            return None, stream.resumed_after([*taken, (index, item)])
+            return None, stream.resumed_after([*map(open_matrix, taken), part])
         copied = _copy(part, backend, n_rows)
-        taken += [(index, block) for block in copied]
+        taken += copied
         room -= sum(map(interchange.stored_bytes, copied))
         n_rows += part.n_rows or 0
-    return [block for _, block in taken], stream
+    return taken, stream
 
 
 def _expected_bytes(source: Source) -> float:

@@ -1,5 +1,6 @@
 """The runner for data in this process: it folds a function over blocks, or maps one over rows."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
@@ -14,12 +15,13 @@ from .._backends.choice import host_backend
 from .._core import accuracy, sparse, tiles
 from .._core.backend import Backend
 from .._core.blocks import NonFiniteError
-from .._core.projection import Prepare
+from .._core.projection import MANY_VALUES, Prepare
 from .._sources import checks
 from .._sources.arrays import ArraySource
 from .._sources.source import Source
 from . import outputs
 from .aliasing import Footprint
+from .outputs import Target
 from .passes import BlockFunction, Merge, Pass, block_size, merge_present
 from .progress import Progress
 
@@ -144,15 +146,15 @@ class Runner:
 
     # Applying a model
 
-    def map(self, prepare: Prepare, row_shape: tuple[int, ...], out: Any = None) -> Any:
+    def map(self, prepare: Prepare, row_shape: tuple[int, ...], out: Target | None = None) -> Any:
         """Apply a row function whose result for one row has shape `row_shape`.
 
-        Returns `out`, or else an array in the input's library.
+        Returns the array of `out`, or else an array in the input's library.
         """
         source, backend = self.source, self.backend
         width = row_shape[0] if row_shape else 1
         if out is not None:
-            self.source = source = source.screened(Footprint(out).refuse_overlap)
+            self.source = source = source.screened(Footprint(out.array).refuse_overlap)
         elif self._is_one_piece(width):
             return self._map_whole(prepare)
         # A later block of a stream may be more precise than the first.
@@ -160,7 +162,8 @@ class Runner:
         function = prepare(backend, products, source.n_stored())
 
         # Workers write straight into an output that they can reach, and never into a store.
-        whole, writer = out, None
+        whole: Array = None
+        writer = None
         if out is None and source.n_rows is not None:
             home = host_backend() if backend.downloads_results(source.example) else backend
             shape = (source.n_rows, *row_shape)
@@ -190,17 +193,19 @@ class Runner:
             is_one_product=bool(row_shape),
         )
         with closing(self._run(map_block, pass_)) as results:
+            if out is not None:
+                return out.fill(backend, results)
             if whole is None:
                 return outputs.join(backend, results, source.example)
             if writer:
                 deque(results, maxlen=0)
             else:
-                outputs.fill(backend, whole, results)
+                Target.of_rows(whole).fill(backend, results)
         with backend.callers_memory():
-            return interchange.like(whole, source.example) if out is None else out
+            return interchange.like(whole, source.example)
 
     def _is_one_piece(self, width: int) -> bool:
-        """Tell whether the input is too small to cut, or is traced, which would freeze the cuts."""
+        """Tell whether the input is too small to cut, or its library would record the cuts."""
         source, example = self.source, self.source.example
         if type(example) is np.ndarray:
             few = len(example) * max(source.n_columns, width) <= FEW_VALUES
@@ -211,19 +216,19 @@ class Runner:
             )
         if tracing.is_traced(example) and not isinstance(source, ArraySource):
             raise tracing.cannot_trace("Reading X in blocks")
-        return tracing.is_traced(example)
+        return isinstance(source, ArraySource) and tracing.needs_gradient(example)
 
     def _map_whole(self, prepare: Prepare) -> Array:
         backend, example, precision = self.backend, self.source.example, self.precision
         in_numpy = type(example) is np.ndarray
-        function = prepare(
-            backend, backend.product_precision(precision), example.size if in_numpy else 0
-        )
+        is_traced = not in_numpy and tracing.is_traced(example)
+        n_values = MANY_VALUES if is_traced else math.prod(example.shape)
+        function = prepare(backend, backend.product_precision(precision), n_values)
         rows = backend.load(example)
-        if not in_numpy:
+        if is_traced:  # A check would be made once, and not when the trace is replayed.
             return backend.asarray(function(rows), precision)
         result = outputs.checked(backend, function(rows), rows, precision, self._first_row)
-        return np.ascontiguousarray(backend.to_host(result))
+        return np.ascontiguousarray(backend.to_host(result)) if in_numpy else result
 
     # One pass
 

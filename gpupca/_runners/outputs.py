@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from array_api_compat import array_namespace, is_cupy_array
 
 from .._arrays import interchange, memory, tracing
+from .._arrays.layout import Layout
 from .._arrays.types import BYTES, Array, Precision
 from .._core import accuracy
 from .._core.backend import Backend
@@ -58,49 +59,60 @@ def join(backend: Backend, results: Iterable[tuple[slice, Array]], example: Arra
         return interchange.concatenate(parts)
 
 
-def check_out(out: Any, X: Any, rows: int | None, width: int) -> None:
-    """Refuse an `out` that cannot take the scores of X."""
-    if tracing.is_traced(X) or tracing.is_traced(out):
-        raise tracing.cannot_trace("out=")
-    shape, dtype = tuple(getattr(out, "shape", ())), getattr(out, "dtype", type(out))
-    if (
-        shape[1:] != (width,)
-        or rows not in (None, shape[0])
-        or "float" not in str(dtype) + getattr(dtype, "name", "")
-    ):
-        raise ValueError(
-            f"out must be a floating-point array of shape ({rows or 'n_samples'}, "
-            f"{width}), and it has shape {shape} and dtype {dtype}."
-        )
-    Footprint(out).refuse_overlap(X)
+class Target(NamedTuple):
+    """An array or a store for the results, and where their rows lie in it."""
 
+    array: Any
+    layout: Layout
 
-def write(out: Any, rows: slice, scores: Array) -> None:
-    """Write finite scores into these rows of `out`, unless they would overflow its dtype."""
-    limit = interchange.largest_value(out)
-    if math.prod(scores.shape) and limit < interchange.largest_value(scores):
-        xp = array_namespace(scores)
-        with interchange.at_home(scores):
-            peak = float(xp.max(xp.abs(tracing.detach(scores))))
-        if peak > limit:
-            wider = "float32" if peak <= float(np.finfo("float32").max) else "float64"
+    @classmethod
+    def of_rows(cls, array: Any) -> Self:
+        return cls(array, Layout(tuple(array.shape), tuple(range(1, len(array.shape)))))
+
+    @classmethod
+    def checked(cls, out: Any, X: Any, layout: Layout, *, any_length: bool) -> Self:
+        """Refuse an `out` that cannot take the scores of X. A stream may have `any_length`."""
+        if tracing.is_traced(X) or tracing.is_traced(out):
+            raise tracing.cannot_trace("out=")
+        shape, dtype = tuple(getattr(out, "shape", ())), getattr(out, "dtype", type(out))
+        wanted: list[Any] = list(layout.shape)
+        if any_length:
+            first = layout.sample_axes[0]
+            wanted[first] = shape[first] if len(shape) == len(wanted) else "n_samples"
+        if shape != tuple(wanted) or "float" not in str(dtype) + getattr(dtype, "name", ""):
             raise ValueError(
-                f"The scores reach {peak:.6g}, past {interchange.dtype_name(out)}'s limit of "
-                f"{limit:.6g}. Pass a {wider} out."
+                f"out must be a floating-point array of shape ({', '.join(map(str, wanted))}), and "
+                f"it has shape {shape} and dtype {dtype}."
             )
-    interchange.assign(out, rows, scores)
+        Footprint(out).refuse_overlap(X)
+        return cls(out, layout._replace(shape=shape))
 
+    def write(self, rows: slice, scores: Array) -> None:
+        """Write finite scores into these rows, unless they would overflow the dtype."""
+        limit = interchange.largest_value(self.array)
+        if math.prod(scores.shape) and limit < interchange.largest_value(scores):
+            xp = array_namespace(scores)
+            with interchange.at_home(scores):
+                peak = float(xp.max(xp.abs(tracing.detach(scores))))
+            if peak > limit:
+                wider = "float32" if peak <= float(np.finfo("float32").max) else "float64"
+                raise ValueError(
+                    f"The scores reach {peak:.6g}, past {interchange.dtype_name(self.array)}'s "
+                    f"limit of {limit:.6g}. Pass a {wider} out."
+                )
+        for place, box, layout in self.layout.boxes(rows, 0):
+            interchange.assign(self.array, box, layout.from_matrix(scores[place, ...]))
 
-def fill(backend: Backend, out: Any, results: Iterable[tuple[slice, Array]]) -> Any:
-    """Write each block's result into `out`, from this thread alone, as stores require."""
-    length, filled = out.shape[0], 0
-    for span, part in results:
-        filled = span.stop
-        if filled > length:
-            raise ValueError(f"out has {length} rows, and X has more. Pass a longer one.")
-        if is_cupy_array(out) and interchange.dtype_name(out) == "float64":
-            part = backend.asarray(part, "float64")  # CuPy's own cast would flush the tiniest.
-        write(out, span, part)
-    if filled < length:
-        raise ValueError(f"out has {length} rows, and X filled only the first {filled}.")
-    return out
+    def fill(self, backend: Backend, results: Iterable[tuple[slice, Array]]) -> Any:
+        """Write each block's result, from this thread alone as stores require. Return the array."""
+        out, length, filled = self.array, self.layout.matrix_shape[0], 0
+        for span, part in results:
+            filled = span.stop
+            if filled > length:
+                raise ValueError(f"out has {length} rows, and X has more. Pass a longer one.")
+            if is_cupy_array(out) and interchange.dtype_name(out) == "float64":
+                part = backend.asarray(part, "float64")  # CuPy's own cast would flush the tiniest.
+            self.write(span, part)
+        if filled < length:
+            raise ValueError(f"out has {length} rows, and X filled only the first {filled}.")
+        return out

@@ -9,7 +9,7 @@ import numpy as np
 from array_api_compat import array_namespace
 
 from .._arrays import interchange
-from .._arrays.types import Array, Precision, spans
+from .._arrays.types import Array, Host, Precision, spans
 from .._core import accuracy, stacks
 from .._core.backend import Backend
 from .._core.spectrum import orient
@@ -33,10 +33,15 @@ class StackSpectra(NamedTuple):
     squares: Array
 
 
-def solve_stack(backend: Backend, array: Array, options: Options) -> StackSpectra:
-    """Decompose each matrix, in one pass with float64 products, and by an SVD where they fail."""
-    shape = tuple(array.shape)
-    solve = partial(_solve_part, backend, options, interchange.precision_of(array), shape[:-2])
+def solve_stack(
+    backend: Backend, array: Array, weights: Host | None, options: Options
+) -> StackSpectra:
+    """Decompose each matrix, in one pass with float64 products, and by an SVD where they fail.
+
+    `weights` has one row for each matrix.
+    """
+    shape, stored = tuple(array.shape), interchange.precision_of(array)
+    solve = partial(_solve_part, backend, options, stored, shape[:-2], weights)
     parts = map_parts(backend, array, options, solve, matrices_at_once(backend, shape))
     return StackSpectra(
         *(interchange.concatenate(list(field)) for field in zip(*parts, strict=True))
@@ -76,18 +81,25 @@ def _solve_part(
     options: Options,
     stored: Precision,
     leading: tuple[int, ...],
+    all_weights: Host | None,
     span: slice,
     block: Array,
 ) -> StackSpectra:
     xp, count, (_, n_rows, n_columns) = backend.xp, options.count or 0, block.shape
     stack = backend.asarray(block, "float64")
+    weights = None if all_weights is None else all_weights[span]
     rows, mean, scale = stacks.standardize_stack(
-        xp, stack, stored, center=options.center, standardize=options.standardize
+        xp,
+        stack,
+        None if weights is None else backend.asarray(weights[:, :, None]),
+        stored,
+        center=options.center,
+        standardize=options.standardize,
     )
     products = stacks.stack_products(rows)
     totals, scales = backend.to_host(xp.stack([xp.linalg.trace(products), xp.sum(scale, axis=1)]))
     if not np.isfinite([totals, scales]).all():
-        checks.refuse_non_finite_stack(block, span.start, leading)
+        checks.refuse_non_finite_stack(block, span.start, leading, weights)
         raise accuracy.overflow()
     for index in np.flatnonzero(totals < accuracy.UNDERFLOWED_SQUARES):
         largest = float(xp.max(xp.abs(stack[int(index), ...])))
@@ -100,12 +112,13 @@ def _solve_part(
         xp.asarray(xp.linalg.diagonal(products), copy=True) if tall else xp.sum(rows * rows, axis=1)
     )
     del products
-    most_rank, host_values = min(n_rows - options.center, n_columns), backend.to_host(values)
+    n_live = np.full(block.shape[0], n_rows) if weights is None else np.count_nonzero(weights, 1)
+    most_rank, host_values = np.minimum(n_live - options.center, n_columns), backend.to_host(values)
     doubted = accuracy.doubted_in_stack(host_values, count, most_rank, stored)
     if doubted.size:
         host_values, host_axes = np.array(host_values), np.array(backend.to_host(axes))
         hard = backend.to_host(xp.take(rows, backend.asarray(doubted), axis=0))
-        host_values[doubted], host_axes[doubted] = stacks.stack_svd(hard, count, most_rank)
+        host_values[doubted], host_axes[doubted] = stacks.stack_svd(hard, count, most_rank[doubted])
         values, axes = backend.asarray(host_values), backend.asarray(host_axes)
     return StackSpectra(values, orient(xp, axes), mean, scale, squares)
 

@@ -1,16 +1,16 @@
 """Where rows come from. `open_source` recognizes an input and checks it without reading."""
 
 from collections import UserList, deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from .._arrays import interchange
 from .._arrays.types import Host, is_instance
 from . import checks, containers
-from .arrays import ArraySource, real_array
+from .arrays import ArraySource, host_array
 from .dask import DaskSource
 from .dense import dense_array
 from .frames import is_frame, open_frame
@@ -18,7 +18,7 @@ from .labels import coordinate_labels
 from .source import Source
 from .sparse import SparseSource
 from .stores import StoreSource
-from .streams import BlockList, BlockStream, holds_blocks
+from .streams import BlockList, BlockStream, Opener, holds_blocks
 
 #: Like a list, these have all their items in memory. Other sequences may load each when asked.
 _LIKE_LISTS: tuple[type[Iterable[Any]], ...] = (deque, UserList, type({}.values()))
@@ -37,18 +37,30 @@ def is_one_shot(data: Any) -> bool:
     return not containers.holds_rows(data)
 
 
-def open_source(data: Any) -> Source:
-    """Return the source for any accepted input. Of a stream, this takes the first block."""
+def _as_it_is(open_2d: Opener, data: Any) -> Source:
+    return open_2d(data)
+
+
+def open_source(data: Any, reshape: Callable[[Opener, Any], Source] = _as_it_is) -> Source:
+    """Return the source for any accepted input. Of a stream, this takes the first block.
+
+    `reshape` opens X, or each of its blocks, with the help of a function that opens matrices.
+    """
     if type(data) is np.ndarray:
-        return open_matrix(data)
+        return reshape(open_matrix, data)
     if is_one_shot(data):
-        return BlockStream.open(data, open_matrix)
+        return BlockStream.open(data, partial(reshape, open_matrix))
     if isinstance(data, _LIKE_LISTS):
         data = list(data)
     if holds_blocks(data):
-        return BlockList.open(data, open_matrix)
+        return BlockList.open(data, partial(reshape, open_matrix))
+    return reshape(_open_whole, data)
+
+
+def _open_whole(data: Any) -> Source:
+    """Do as `open_matrix`, for an X that may also be lazy."""
     if containers.is_xarray(data):
-        return _labelled(open_source(data.data), data)
+        return _labelled(_open_whole(data.data), data)
     if is_instance(data, "dask.array", "Array"):
         return DaskSource.open(data)
     return open_matrix(data)
@@ -78,10 +90,8 @@ def with_weights(source: Source, sample_weight: Any) -> tuple[Source, Host | Non
     """Check the weights, counting the source's rows for that if it must."""
     if sample_weight is None:
         return source, None
-    if interchange.is_foreign(sample_weight):
-        sample_weight = interchange.to_host(sample_weight)
     source = source.counted()
-    return source, checks.checked_weights(real_array(sample_weight, "sample_weight"), source.n_rows)
+    return source, checks.checked_weights(host_array(sample_weight, "sample_weight"), source.n_rows)
 
 
 def _labelled(source: Source, data: Any) -> Source:

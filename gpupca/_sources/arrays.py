@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from .._arrays import interchange
-from .._arrays.types import Array, odd_stride
+from .._arrays.types import Array, Host, odd_stride
 from .._core.backend import Backend
-from . import checks
+from . import checks, containers
 from .dense import dense_array
 from .source import Source
 
@@ -20,6 +20,14 @@ def real_array(data: Any, name: str = "X") -> Array:
         return data
     array = dense_array(data, name)
     checks.refuse_masked(array, 0, name)
+    return array
+
+
+def host_array(data: Any, name: str) -> Host:
+    """Do as `real_array`, and return the array in NumPy. Even a lazy one is small enough."""
+    data = containers.unwrap(data)
+    data = interchange.to_host(data) if interchange.is_foreign(data) else data
+    array: Host = interchange.to_host(real_array(data, name))
     return array
 
 

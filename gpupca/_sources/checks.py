@@ -15,11 +15,12 @@ def check_matrix_shape(shape: tuple[Any, ...]) -> None:
     """Refuse anything but two dimensions."""
     if len(shape) > 2:
         raise ValueError(
-            f"X has shape {shape}, and PCA takes (n_samples, n_features). Reshape it as an array: "
-            f"X.reshape({shape[0]}, -1) if each X[i] is one sample, such as an image; "
-            f"X.reshape(-1, {shape[-1]}) if the last axis holds the features, as of tokens or of a "
-            f"cube's pixels; X.reshape({shape[0]}, -1).T if the first does, as in a cube with its "
-            "bands first. If each X[i] is a data set of its own, use gpupca.batched_pca."
+            f"X has shape {shape}, and PCA takes (n_samples, n_features). Say which axes hold the "
+            "features: feature_axes=-1 for the last, as in (batch, tokens, width); feature_axes=1 "
+            f"for the channels of (N, C, H, W); feature_axes={tuple(range(1, len(shape)))} if each "
+            "X[i] is one sample, such as an image; feature_axes=0 for a cube with its bands first; "
+            "or a DataArray's dimension names. If each X[i] is a data set of its own, use "
+            "gpupca.batched_pca."
         )
     if len(shape) < 2:
         raise ValueError(
@@ -85,19 +86,21 @@ def checked_weights(sample_weight: Host, rows: int | None) -> Host:
         weights = np.full(rows, weights)
     if weights.ndim != 1 or rows not in (None, len(weights)):
         raise wrong_weight_count(weights, rows)
-    bad = np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))
-    if bad.size:
+    return checked_weight_values(weights)
+
+
+def checked_weight_values(weights: Host, name: str = "sample_weight") -> Host:
+    """Return weights of any shape, if they are finite, not negative, and in range."""
+    for index in np.argwhere(~(np.isfinite(weights) & (weights >= 0)))[:1]:
         raise ValueError(
-            f"sample_weight[{bad[0]}] is {weights[bad[0]]}. Pass finite weights of 0 or more."
+            f"{name}{index.tolist()} is {weights[tuple(index)]}. Pass finite weights of 0 or more."
         )
     least, most = WEIGHT_RANGE
     if weights.any() and not least < weights.max() < most:
         raise ValueError(
-            f"The largest sample_weight is {weights.max():g}, outside {least:g} to {most:g}. "
-            "Rescale."
+            f"The largest {name} is {weights.max():g}, outside {least:g} to {most:g}. Rescale."
         )
-    result: Host = weights
-    return result
+    return weights
 
 
 def check_weight_count(weights: Host | None, rows: int | None) -> None:
@@ -164,9 +167,17 @@ def refuse_non_finite(block: Array, first_row: int, weights: Host | None, name: 
     ) from None
 
 
-def refuse_non_finite_stack(part: Array, first: int, leading: tuple[int, ...]) -> None:
+def refuse_non_finite_stack(
+    part: Array, first: int, leading: tuple[int, ...], weights: Host | None = None
+) -> None:
     """Do as `refuse_non_finite` for the matrices of a stack, counted flat from `first`."""
     stack = to_host(part).reshape(-1, *part.shape[-2:])
-    for index in np.flatnonzero(~np.isfinite(stack).all(axis=(1, 2)))[:1]:
-        place = ", ".join(map(str, np.unravel_index(first + index, leading)))
-        refuse_non_finite(stack[index], 0, None, f"X[{place}]" if leading else "X")
+    weights = np.ones(stack.shape[:2]) if weights is None else weights
+    bad_rows = ~np.isfinite(stack).all(axis=2) & (weights > 0)
+    for index in np.flatnonzero(bad_rows.any(axis=1))[:1]:
+        refuse_non_finite(stack[index], 0, weights[index], matrix_name(first + index, leading))
+
+
+def matrix_name(index: int, leading: tuple[int, ...]) -> str:
+    """Return how to pick a matrix of a stack, given its place when they are counted flat."""
+    return f"X[{', '.join(map(str, np.unravel_index(index, leading)))}]" if leading else "X"

@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays.interchange import to_host
 from .._arrays.types import EPS
 from .._core.backend import Backend
 from .._core.moments import Moments
 from . import checks
-from .arrays import real_array
+from .arrays import host_array
 from .source import Source
 
 BLOCK_ROWS = 256
@@ -44,7 +43,7 @@ def covariance_moments(
             f"C has the negative eigenvalue {np.linalg.eigvalsh(matrix)[0]:.3g}, so it is not a "
             "covariance matrix. Compute it from complete rows, and keep all its digits."
         ) from None
-    anchor = np.zeros(width) if mean is None else np.array(to_host(real_array(mean, "mean")), float)
+    anchor = np.zeros(width) if mean is None else np.array(host_array(mean, "mean"), float)
     if anchor.shape != (width,) or not np.isfinite(anchor).all():
         raise ValueError(f"mean must be {width} finite numbers, and it has shape {anchor.shape}.")
     matrix *= count - ddof

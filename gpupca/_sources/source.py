@@ -1,7 +1,7 @@
 """The base of all sources: a matrix that describes itself, and is read in blocks."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -10,6 +10,7 @@ import numpy as np
 from .._arrays import memory
 from .._arrays.types import BYTES, Array, Host, Precision, Read, spans
 from .._core.backend import Backend
+from .grid import Grid
 
 #: The assumed bytes a second from a disk or a network.
 STORAGE_RATE = 5e8
@@ -54,6 +55,8 @@ class Source:
     #: The columns' labels where they are not feature names: an xarray coordinate, or the labels of
     #: a table that are not strings.
     labels: Host | None = None
+    #: The features' shape and coordinates, where `feature_axes` chose them.
+    grid: Grid | None = None
     #: The stored share of a sparse matrix.
     density: float | None = None
     #: Bytes in memory maps. If they outgrow memory, each pass reads the disk again.
@@ -64,6 +67,8 @@ class Source:
     alignment: tuple[int, ...] = (1, 1)
 
     rereadable = True
+    #: Whether the user gave X in several blocks.
+    in_blocks = False
 
     def read(self, span: slice, axis: int) -> Array:
         """Return some rows (axis 0) or columns (axis 1). Masked values stay masked."""
@@ -100,6 +105,11 @@ class Source:
     def screened(self, check: Callable[[Any], None]) -> Self:
         """Return the same matrix, once `check` has seen, or will see, what the user's X hid."""
         return self
+
+    def on_grid(self, grid: Grid) -> Self:
+        """Return the same matrix, whose columns are this grid flattened."""
+        labels = grid.labels(0) if len(grid.shape) == 1 else None
+        return replace(self, grid=grid, labels=self.labels if labels is None else labels)
 
     def length(self, axis: int) -> int | None:
         return self.n_columns if axis else self.n_rows

@@ -109,9 +109,8 @@ class StoreSource(ChunkedSource):
             n_columns=int(store.shape[1]),
             precision=interchange.precision_of(dense_array(sample)),
             read_rate=STORAGE_RATE,
-            alignment=_chunk_shape(store),
-            # netCDF's C library, for one, crashes when two threads are in it.
-            threadsafe=any(is_instance(store, *kind) for kind in _THREADSAFE),
+            alignment=chunk_shape(store),
+            threadsafe=is_threadsafe(store),
         )
 
     def holds_bytes(self) -> bool:
@@ -126,13 +125,18 @@ class StoreSource(ChunkedSource):
         return self
 
 
-def _chunk_shape(store: Any) -> tuple[int, ...]:
+def is_threadsafe(store: Any) -> bool:
+    """netCDF's C library, for one, crashes when two threads are in it."""
+    return any(is_instance(store, *kind) for kind in _THREADSAFE)
+
+
+def chunk_shape(store: Any) -> tuple[int, ...]:
     """Return the shape of a chunk as netCDF, h5py and Zarr, or PyTables state it, if one does."""
     if callable(getattr(store, "chunking", None)):
         shape = store.chunking()
     else:
         shape = getattr(store, "chunks", None) or getattr(store, "chunkshape", None)
-    pair = isinstance(shape, list | tuple) and len(shape) == 2
-    if pair and all(isinstance(length, Integral) and int(length) > 0 for length in shape):
+    whole = isinstance(shape, list | tuple) and len(shape) == len(store.shape)
+    if whole and all(isinstance(length, Integral) and int(length) > 0 for length in shape):
         return tuple(map(int, shape))
-    return 1, 1
+    return (1,) * len(store.shape)

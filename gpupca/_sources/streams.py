@@ -46,6 +46,8 @@ class BlockList(ChunkedSource):
 
     parts: tuple[Source, ...]
 
+    in_blocks = True
+
     @classmethod
     def open(cls, items: Sequence[Any], open_matrix: Opener) -> Self:
         opener = _BlockOpener(open_matrix)
@@ -101,43 +103,41 @@ class BlockList(ChunkedSource):
 class BlockStream(Source):
     """A generator, a `DataLoader`, or a reader of a file's chunks. Reading uses it up."""
 
-    #: The numbered items that have not been read.
-    items: Iterator[tuple[int, Any]]
-    opener: "_BlockOpener"
+    #: The items that have not been read, each with its source, which is opened as it arrives.
+    items: Iterator[tuple[Any, Source]]
 
-    rereadable = False
+    rereadable, in_blocks = False, True
 
     @classmethod
     def open(cls, items: Iterable[Any], open_matrix: Opener) -> Self:
         # A data set that is only indexed may never signal its end.
         indexed = isinstance(items, Sized) and not hasattr(items, "__iter__")
         numbered = enumerate(islice(items, len(items) if indexed else None))  # type: ignore[arg-type]
-        first = next(numbered, None)
-        if first is None:
+        opener = _BlockOpener(open_matrix)
+        opened = ((item, opener.open(index, item)) for index, item in numbered)
+        if (first := next(opened, None)) is None:
             raise ValueError(
                 "X yielded no blocks. If it is a generator that was read, make a new one."
             )
-        opener = _BlockOpener(open_matrix)
-        head = opener.open(*first)
-        return cls(**_like(head), n_rows=None, items=chain([first], numbered), opener=opener)
+        return cls(**_like(first[1]), n_rows=None, items=chain([first], opened))
 
-    def next_items(self, backend: Backend) -> Iterator[tuple[int, Any]]:
-        """Yield the items as the producer makes them, in memory of its own."""
+    def next_parts(self, backend: Backend) -> Iterator[Source]:
+        """Yield the blocks as the producer makes them, in memory of its own."""
         while True:
             with backend.callers_memory():
-                numbered = next(self.items, None)
-            if numbered is None:
+                opened = next(self.items, None)
+            if opened is None:
                 return
-            yield numbered
+            yield opened[1]
 
-    def resumed_after(self, taken: Iterable[tuple[int, Any]]) -> Self:
-        """Return the stream with items that were taken from it, or copies of them, put back."""
-        return replace(self, items=chain(taken, self.items))
+    def resumed_after(self, taken: Iterable[Source]) -> Self:
+        """Return the stream with blocks that were taken from it, or copies of them, put back."""
+        return replace(self, items=chain(((None, part) for part in taken), self.items))
 
     def screened(self, check: Callable[[Any], None]) -> Self:
-        def admit(numbered: tuple[int, Any]) -> tuple[int, Any]:
-            check(numbered[1])
-            return numbered
+        def admit(opened: tuple[Any, Source]) -> tuple[Any, Source]:
+            check(opened[0])
+            return opened
 
         return replace(self, items=map(admit, self.items))
 
@@ -145,9 +145,8 @@ class BlockStream(Source):
         return _regroup(self._copied_blocks(backend, size), size)
 
     def _copied_blocks(self, backend: Backend, size: int) -> Iterator[Read]:
-        for numbered in self.next_items(backend):
-            part = self.opener.open(*numbered).prepared(backend, 0)
-            for span, read in part.blocks(backend, size, 0):
+        for part in self.next_parts(backend):
+            for span, read in part.prepared(backend, 0).blocks(backend, size, 0):
                 # A producer may refill its buffer while a worker is still reading the last block.
                 block = interchange.copy(read())
                 backend.wait_for_borrowed()
@@ -193,7 +192,7 @@ class _BlockOpener:
 
 def _like(head: Source) -> dict[str, Any]:
     """Return what a source of blocks takes from its first one."""
-    names = ("n_columns", "precision", "density", "example", "frame", "names", "labels")
+    names = ("n_columns", "precision", "density", "example", "frame", "names", "labels", "grid")
     return {name: getattr(head, name) for name in names}
 
 

@@ -84,17 +84,18 @@ def components(
     return ax
 
 
-def images(model: Any, shape: Sequence[int], *, max_components: int = 15) -> Figure:
+def images(model: Any, shape: Sequence[int] | None = None, *, max_components: int = 15) -> Figure:
     """Draw components as pictures, each on its own scale, with mid-grey for 0.
 
     Parameters
     ----------
     model : PCA or IncrementalPCA
         A model fitted on flattened pictures, one a row.
-    shape : tuple of int
+    shape : tuple of int, optional
         A row's shape before it was flattened: (height, width), (height, width, channels) or
         (channels, height, width), with 1 or 3 channels. Its product is n_features. If both ends
-        could be the channels, the last is.
+        could be the channels, the last is. By default, the `feature_shape_` of a model that was
+        fitted with `feature_axes`.
     max_components : int, default=15
         The most pictures to draw. The leading components are kept.
 
@@ -117,7 +118,9 @@ def images(model: Any, shape: Sequence[int], *, max_components: int = 15) -> Fig
     >>> plt.close(figure)
     """
     titles, weights = leading_components(model, max_components)
-    pictures = unflatten(weights, shape)
+    pictures = unflatten(
+        weights, getattr(model, "feature_shape_", None) if shape is None else shape
+    )
     n_pictures, height, width, _ = pictures.shape
 
     n_columns = min(n_pictures, max(MIN_GRID_COLUMNS, math.isqrt(n_pictures)))
@@ -148,7 +151,7 @@ def set_ticks_that_fit(axis: Axis, labels: list[str], *, length: float, rotation
     axis.set_ticks(positions, labels[::step], rotation=rotation, **PLAIN_TEXT)
 
 
-def unflatten(weights: Host, shape: Sequence[int]) -> Host:
+def unflatten(weights: Host, shape: Any) -> Host:
     """Return pictures of shape (n_pictures, height, width, channels)."""
     n_features = weights.shape[1]
     sides = np.atleast_1d(shape).tolist()
@@ -162,7 +165,7 @@ def unflatten(weights: Host, shape: Sequence[int]) -> Host:
     raise ValueError(
         f"shape={shape} is not that of a picture of the model's {n_features} features. "
         "Pass (height, width), (height, width, 3) or (3, height, width), "
-        f"with a product of {n_features}."
+        f"with a product of {n_features}, or fit pictures with feature_axes."
     )
 
 

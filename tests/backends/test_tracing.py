@@ -12,7 +12,9 @@ from ..reference import decaying
 X = decaying(700, 5, "float64") + 10
 MODEL = gpupca.PCA(2, standardize=True, whiten=True).fit(X)
 STACKED = gpupca.batched_pca(X, 2, standardize=True, whiten=True)
+ZCA = gpupca.PCA(whiten="zca", whiten_eps=0.1).fit(X + 1e3)
 METHODS = {
+    "zca": (ZCA.transform, X + 1e3),
     "transform": (MODEL.transform, X),
     "inverse_transform": (MODEL.inverse_transform, X[:, :2]),
     "reconstruction_error": (MODEL.reconstruction_error, X),
@@ -108,3 +110,37 @@ def test_torch_compile(method, rows):
     compiled = torch.compile(lambda x: method(2 * x) + 1, backend="eager")
     for other in (rows[:9], rows[9:18], rows):
         assert_allclose(compiled(torch.tensor(other)).numpy(), method(2 * other) + 1, atol=1e-10)
+
+
+@pytest.mark.parametrize("axes", [-1, 1, (-2, -1)], ids=str)
+@pytest.mark.parametrize("tracer", ["trace", "compile", "vmap", "jax.jit"])
+def test_feature_axes_are_traced_for_any_number_of_samples(tracer, axes):
+    images = X.reshape(35, 5, 4, 5).astype("f4")
+    model = gpupca.PCA(2, feature_axes=axes, whiten=True).fit(images)
+
+    def both(x):
+        return model.inverse_transform(2 * model.transform(x))
+
+    module = need("jax" if tracer == "jax.jit" else "torch")
+    put = np.asarray if tracer == "jax.jit" else module.tensor
+    traced = {
+        "trace": lambda: module.jit.trace(both, put(images[:3])),
+        "compile": lambda: module.compile(both, backend="eager"),
+        "vmap": lambda: lambda x: module.vmap(both)(x[None])[0],
+        "jax.jit": lambda: module.jit(both),
+    }[tracer]()
+    for other in (images[3:6], images):
+        assert_allclose(np.asarray(traced(put(other))), both(other), atol=1e-4)
+
+
+@pytest.mark.parametrize("lowered", ["autocast", "precision"])
+def test_a_gradient_keeps_float32s_digits(lowered):
+    torch, rows = need("torch"), decaying(64, 256, "float32")
+    model, given = gpupca.PCA(32).fit(rows), torch.tensor(rows, requires_grad=True)
+    torch.set_float32_matmul_precision("medium" if lowered == "precision" else "highest")
+    try:
+        with torch.autocast("cpu", enabled=lowered == "autocast"):
+            scores = model.transform(given)
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert_allclose(scores.detach().numpy(), model.transform(rows), atol=1e-4, strict=True)

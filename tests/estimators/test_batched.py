@@ -107,3 +107,38 @@ def test_large_matrices_are_fitted_one_by_one(backend, monkeypatch, options):
     X[1, 0, 5, 3] = np.nan
     with pytest.raises(ValueError, match=r"X\[1, 0\] contains NaN.* row 5, column 3"):
         batched_pca(backend.put(X), 2, device=backend.device)
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 30, 5), (4, 8, 20)])
+@pytest.mark.parametrize("options", [{"standardize": True}, {"center": False, "ddof": 0}], ids=str)
+@pytest.mark.parametrize("one_by_one", [False, True])
+def test_weights_and_all_components(backend, monkeypatch, shape, options, one_by_one):
+    monkeypatch.setattr("gpupca._fit_stack._is_quicker_one_by_one", lambda *_: one_by_one)
+    X, weights = normal(*shape) + 1e4, np.abs(normal(*shape[:-1], seed=1))
+    weights[..., 0] = weights[0, ..., -2:] = 0
+    X[weights == 0] = np.nan
+    fits = batched_pca(backend.put(X), sample_weight=weights, device=backend.device, **options)
+    assert fits.n_components_ == min(shape[-2] - 3, shape[-1])
+    assert_array_equal(to_host(fits.n_samples_), np.count_nonzero(weights, axis=-1))
+    for index in np.ndindex(shape[:-2]):
+        alone = PCA(fits.n_components_, **options).fit(X[index], sample_weight=weights[index])
+        for name in ARRAYS:
+            found, right = to_host(getattr(fits, name))[index], getattr(alone, name)
+            if name == "components_":  # The last may be any direction of no variance.
+                found, right = found[:-1], right[:-1]
+            assert_allclose(found, right, rtol=1e-7, atol=1e-7, err_msg=name)
+
+
+def test_weights_may_be_shared_and_bad_ones_name_their_matrix():
+    X, weights = normal(2, 3, 8, 4), np.ones((2, 3, 8))
+    shared = batched_pca(X, 2, sample_weight=np.arange(8), whiten=True)
+    repeated = batched_pca(X.repeat(np.arange(8), axis=2), 2, whiten=True)
+    assert_allclose(shared.transform(X), repeated.transform(X))
+    with pytest.raises(ValueError, match=r"Pass \(2, 3, 8\)"):
+        batched_pca(X, 2, sample_weight=np.ones(3))
+    weights[1, 2, 2:] = 0
+    with pytest.raises(ValueError, match=r"X\[1, 2\] has 2 rows .* Pass 2 or fewer"):
+        batched_pca(X, 3, sample_weight=weights)
+    weights[0, 1, 5] = -1
+    with pytest.raises(ValueError, match=r"sample_weight\[0, 1, 5\] is -1"):
+        batched_pca(X, 2, sample_weight=weights)

@@ -75,7 +75,7 @@ def test_columns_and_records_are_sent_to_a_table():
 
 
 def test_three_dimensions_get_every_way_to_flatten():
-    ways = r"\(5, -1\) .*image.*\(-1, 3\) .*tokens.*\(5, -1\)\.T .*cube.*batched_pca"
+    ways = r"axes=-1 .*tokens.*axes=1 .*channels.*axes=\(1, 2\) .*image.*axes=0 .*cube.*batched_pca"
     with pytest.raises(ValueError, match=ways):
         gpupca.PCA().fit(normal(5, 4, 3))
 

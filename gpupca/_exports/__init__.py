@@ -1,0 +1,1 @@
+"""A fitted model in another library's terms. Each module imports its library."""
