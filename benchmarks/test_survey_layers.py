@@ -5,10 +5,11 @@ from functools import partial
 import numpy as np
 import pytest
 import sklearn.decomposition
+from sklearn.preprocessing import normalize
 
 import gpupca
 
-from . import data
+from . import data, real
 
 #: The shape, and its feature axes.
 LAYOUTS = {
@@ -28,8 +29,11 @@ def record(compare):
 
 
 @pytest.mark.parametrize("method", ["fit", "transform"])
-@pytest.mark.parametrize("name", LAYOUTS)
-def test_feature_axes(record, small, name, method):
+@pytest.mark.parametrize(
+    ("name", "by_hand"),
+    [(name, False) for name in LAYOUTS] + [(name, True) for name in LAYOUTS if "channels" in name],
+)
+def test_feature_axes(record, small, name, by_hand, method):
     shape, axes = LAYOUTS[name]
     shape = tuple(min(length, 12) for length in shape) if small else shape
     last, features = range(-len(axes), 0), np.take(shape, axes)
@@ -37,7 +41,12 @@ def test_feature_axes(record, small, name, method):
     X = np.moveaxis(rows.reshape(*np.delete(shape, axes), *features), last, axes).copy()
     shaped = getattr(gpupca.PCA(8, device="cpu", feature_axes=axes).fit(X), method)
     flat = getattr(gpupca.PCA(8, device="cpu").fit(rows), method)
-    record(f"{method}, {name}", lambda: shaped(X), "the same rows in 2-D", lambda: flat(rows))
+    record(
+        f"{method}, {name}",
+        lambda: shaped(X),
+        "reshaping by hand" if by_hand else "the same rows in 2-D",
+        lambda: flat(np.moveaxis(X, axes, last).reshape(rows.shape) if by_hand else rows),
+    )
 
 
 @pytest.mark.parametrize("mean", [0, 1000])
@@ -104,3 +113,23 @@ def test_a_padded_stack(record, small):
         "a loop over scikit-learn",
         lambda: [sklearn.decomposition.PCA().fit(x[m]) for x, m in zip(X, mask, strict=True)],
     )
+
+
+@pytest.mark.parametrize("count", [32, 64, 128])
+def test_recall_of_a_cosine_search(report, small, count):
+    X = data.factors(400, 130) if small else real.sentence_embeddings()
+    queries, corpus = X[::8], np.delete(X, np.s_[::8], axis=0)
+
+    def nearest(encode):
+        return np.argsort(-normalize(encode(queries)) @ normalize(encode(corpus)).T)[:, :10]
+
+    def recall(**options):
+        found = nearest(gpupca.PCA(count, **options).fit(corpus).transform)
+        return f"{(found[:, :, None] == nearest(np.asarray)[:, None, :]).any(axis=2).mean():.0%}"
+
+    shares = {
+        "uncentred": recall(center=False),
+        "default": recall(),
+        "whitened": recall(whiten=True),
+    }
+    report("Recall of the ten nearest", k=count, **shares)

@@ -29,6 +29,11 @@ PARAMETERS = {
     "IncrementalPCA": (*_SHARED, "batch_size"),
 }
 
+#: What a stored parameter may be, unless that is any number, string or None.
+_KINDS: dict[str, Any] = dict.fromkeys(("center", "ddof", "whiten", "whiten_eps"), Real) | {
+    "feature_axes": (Real, str, list, type(None)),
+}
+
 #: Each key's kind and shape. A size is the number of features "p", a number, or None for any.
 RESULTS: dict[str, tuple[str, tuple[Any, ...]]] = {
     "components_": ("real", (None, "p")),
@@ -182,6 +187,6 @@ def row_keys(state: State) -> list[str]:
 def check_parameters(parameters: State) -> None:
     """Check that parameters are of kinds that some release could have written."""
     for name, value in parameters.items():
-        kinds = (Real,) if name in ("whiten_eps", "center", "ddof") else (Real, str, type(None))
-        if name != "feature_axes" and not isinstance(value, kinds):
+        kinds = _KINDS.get(name, (Real, str, type(None)))
+        if not isinstance(value, kinds) and (name, value) != ("whiten", "zca"):
             raise InvalidStateError(f"the parameter {name} is {value!r}")

@@ -6,11 +6,10 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from .._arrays.layout import Layout
-from .._arrays.types import Array, is_instance, is_sparse
+from .._arrays.types import Array, is_instance
 from .._sources import containers, open_source
 from .._sources.arrays import host_array
 from .._sources.dense import dense_array
-from .._sources.frames import is_frame
 from .._sources.grid import Grid, check_grid
 from .._sources.reshaped import open_reshaped
 from .._sources.source import Source
@@ -84,11 +83,6 @@ class Reshaping(Shaping):
         else:
             layout = Layout(shape, self._positions(_names(data), len(shape)))
             placement = Placement.of(data, layout, Grid.of(data, layout), labelled=self._is_named)
-        if (is_frame(values) and not layout.is_matrix) or (is_sparse(values) and len(shape) != 2):
-            raise ValueError(
-                f"feature_axes={self._parameter!r} does not suit a {type(values).__name__} of "
-                f"shape {shape}. Pass a matrix with one sample a row, such as X.T, or an array."
-            )
         if self._placements:
             check_grid(self._placements[0].grid, placement.grid, "It")
         if self._must_join and Placement.joined([self._placements[0], placement]) is None:

@@ -79,7 +79,10 @@ def block_size(
 
     row_bytes = stored * BYTES[source.precision]
     resident = interchange.gpu_index(source.example) is not None
-    size = int(backend.block_bytes(row_bytes, length, resident=resident) / row_bytes)
+    block_bytes = backend.block_bytes(row_bytes, length, resident=resident)
+    if source.gathers and pass_.output_width:  # A fit gains more from fewer merges.
+        block_bytes = min(block_bytes, backend.chunk_bytes())
+    size = int(block_bytes / row_bytes)
     size = max(size, min(ROWS_PER_COLUMN * pass_.result_width, backend.tuning.merge_rows), 1)
 
     workers = backend.workers() if long else 1

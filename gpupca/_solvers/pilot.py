@@ -49,12 +49,11 @@ def _suits_float32(runner: Runner, options: Options) -> bool:
 
 
 def _suits_dither(runner: Runner, options: Options) -> bool:
-    """It is tried only on plain rows, and only where the wanted variances are seen to be ample."""
+    """It is tried only on float32 rows, and where the wanted variances are seen to be ample."""
     source, two_rows = runner.source, runner.source.sample(2)
     if two_rows is None or runner.weights is not None:
         return False
-    two_rows = runner.backend.to_host(two_rows)
-    if two_rows.dtype != np.float32 or two_rows.strides[1] != two_rows.itemsize:
+    if runner.backend.to_host(two_rows).dtype != np.float32:
         return False
 
     def least(top: float) -> float:

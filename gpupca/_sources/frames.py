@@ -29,6 +29,8 @@ _MIXTURES = {"mixed", "mixed-integer"}
 
 def is_frame(data: Any) -> bool:
     """Tell whether this is a table, or something that should be turned into one."""
+    if isinstance(data, np.ndarray) or interchange.is_foreign(data):  # Narwhals is slow to say no.
+        return False
     return bool(
         nw.dependencies.is_into_dataframe(data)
         or nw.dependencies.is_polars_lazyframe(data)

@@ -69,6 +69,8 @@ class Source:
     rereadable = True
     #: Whether the user gave X in several blocks.
     in_blocks = False
+    #: Whether reading a block copies it from memory, and so is quickest if it fits the cache.
+    gathers = False
 
     def read(self, span: slice, axis: int) -> Array:
         """Return some rows (axis 0) or columns (axis 1). Masked values stay masked."""

@@ -64,11 +64,14 @@ def guarded(request, monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "uint8", "int8"])
-def test_the_scatter_of_odd_sizes_stays_in_bounds(target, guarded, dtype):
+@pytest.mark.parametrize("by_columns", [False, True])
+def test_the_scatter_of_odd_sizes_stays_in_bounds(target, guarded, dtype, by_columns):
     rng = np.random.default_rng(0)
     for length in LENGTHS:
         for width in WIDTHS:
-            X = guarded(rng.integers(-128, 128, (length, width)).astype(dtype))[:: (-1) ** length]
+            shape = (width, length) if by_columns else (length, width)
+            X = guarded(rng.integers(-128, 128, shape).astype(dtype))[:: (-1) ** length]
+            X = X.T if by_columns else X
             shift = np.rint(X.mean(axis=0)) + 3
             rows = X - shift
             columns, found = scatter.shifted_sums(target, X, shift, with_scatter=True, rng=rng)

@@ -214,7 +214,7 @@ def test_matrices_by_rows_or_by_columns():
     assert list(gpupca.PCA(feature_axes=-1).fit(frame).feature_names_in_) == list("abc")
     model = gpupca.PCA(2, feature_axes=0)
     close(model.fit_transform(scipy.sparse.csr_array(B.T)), gpupca.PCA(2).fit_transform(B).T)
-    with pytest.raises(ValueError, match=r"feature_axes=0 does not suit a DataFrame.* X\.T"):
+    with pytest.raises(ValueError, match=r"feature_axes=\(0,\) does not suit a DataFrame.* X\.T"):
         model.fit(frame)
     with pytest.raises(ValueError, match="no frame can hold it"):
         model.set_output(transform="pandas").transform(B.T)

@@ -38,7 +38,7 @@ class SimdBackend(CpuBackend):
         return replace(rates, sparse=SPARSE_GAIN * rates.sparse)
 
     def dithered_sums(self, block: Array, shift: Array, seed: int) -> tuple[Array, Array, Host]:
-        if not (has_whole_rows(block) and block.dtype == np.float32):
+        if not (_has_whole_lines(block) and block.dtype == np.float32):
             block = np.array(block, "float32", order="C")
         columns, product = scatter.shifted_sums(
             self.target, block, shift, with_scatter=True, rng=private_generator(seed)
@@ -53,7 +53,7 @@ class SimdBackend(CpuBackend):
         precision: Precision,
         with_scatter: bool,
     ) -> tuple[Array, Array, Array | None]:
-        if root_weights is None and has_whole_rows(block):
+        if root_weights is None and _has_whole_lines(block):
             if block.itemsize == 1 and integers.can_shift(block, shift):
                 columns, product = scatter.shifted_sums(
                     self.target, block, shift, with_scatter=with_scatter
@@ -94,6 +94,10 @@ class SimdBackend(CpuBackend):
             products.add_outer(self.target, total, np.ascontiguousarray(root, float), sign, term)
         else:
             super().add_outer(total, root, sign, term)
+
+
+def _has_whole_lines(block: Array) -> bool:
+    return has_whole_rows(block) or has_whole_rows(block.T)
 
 
 def _suits_sparse_kernel(block: Array, thin: Array) -> bool:

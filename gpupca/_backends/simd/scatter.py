@@ -15,7 +15,7 @@ import numpy as np
 from ..._arrays.types import Host, spans
 from ..._core.backend import RUN_ROWS
 from .. import threads
-from .compiler import Extent, Rows, aligned_zeros, call
+from .compiler import Extent, Rows, aligned_zeros, call, has_whole_rows
 from .processor import Target
 from .vectors import (
     FLOAT32,
@@ -28,6 +28,7 @@ from .vectors import (
     maximum,
     minimum,
     multiply_add,
+    transposed,
     where,
 )
 
@@ -43,6 +44,8 @@ RESIDENT_PANELS = 6
 LARGEST_NORM, LARGEST_VALUE = 46_250.0, 32_760.0
 #: A smaller sum of squares has underflowed, and a smaller norm cannot be scaled, in float32.
 LEAST_SQUARES, LEAST_NORM = 1e-30, 1e-33
+#: How far ahead a contiguous column is fetched.
+PREFETCHED_VALUES = 64
 #: The values for one call of the kernel, between which an interrupt is noticed.
 VALUES_AT_ONCE = 1 << 22
 
@@ -67,7 +70,10 @@ class Columns(NamedTuple):
 def shifted_sums(
     target: Target, rows: Host, shift: Host, *, with_scatter: bool, rng: Any = None
 ) -> tuple[Columns, Host | None]:
-    """Return the statistics of ``rows - shift``, and any scatter, which `rng` dithers."""
+    """Return the statistics of ``rows - shift``, and any scatter, which `rng` dithers.
+
+    Either each row or each column must be contiguous.
+    """
     (n_rows, n_columns), panel = rows.shape, 2 * target.lanes
     padded = n_columns + -n_columns % panel
     order = padded if with_scatter else 0
@@ -77,13 +83,16 @@ def shifted_sums(
     states = np.ones(padded, "int32") if rng is None else rng.integers(1, 2**31, padded, "int32")
     columns = aligned_zeros((n_fields, padded), "float64")
     packed, lower = aligned_zeros((order, DEPTH), "int32"), aligned_zeros((order, order), "float64")
+    by_columns = not has_whole_rows(rows)
+    turned = aligned_zeros((CHUNK_ROWS if by_columns else 0, padded + target.lanes), "float32")
 
     for span in spans(n_rows, CHUNK_ROWS * max(VALUES_AT_ONCE // (CHUNK_ROWS * padded), 1)):
         threads.stop_if_abandoned()
         call(
             _sums_kernel,
             target,
-            Rows(rows[span], rows.dtype),
+            Rows(rows[span].T if by_columns else rows[span], rows.dtype),
+            Extent(turned, "float32", turned.shape, written=True),
             padded,
             Extent(shifts, "float32", (padded,)),
             Extent(states, "int32", (padded,), written=True),
@@ -91,6 +100,7 @@ def shifted_sums(
             Extent(packed, "int32", (order, DEPTH), written=True),
             Extent(lower, "float64", (order, order), written=True),
             with_scatter=with_scatter,
+            by_columns=by_columns,
         )
     statistics = Columns(*columns[:, :n_columns])
     if not with_scatter:
@@ -108,6 +118,7 @@ def shifted_sums(
 def _sums_kernel(
     code: Code,
     rows: Matrix,
+    turned: Memory,
     padded: Value,
     shift: Memory,
     states: Memory,
@@ -116,11 +127,19 @@ def _sums_kernel(
     scatter: Memory,
     *,
     with_scatter: bool,
+    by_columns: bool,
 ) -> None:
+    """If `by_columns`, `rows` is the transpose, and each chunk is first copied to `turned`."""
     columns = Columns(*(statistics + padded * i for i in range(len(Columns._fields))))
     dithered = with_scatter and rows.values.element == FLOAT32
-    with code.loop(0, rows.n_rows, CHUNK_ROWS) as start:
-        chunk = rows.part(start, CHUNK_ROWS)
+    with code.loop(0, rows.n_columns if by_columns else rows.n_rows, CHUNK_ROWS) as start:
+        if by_columns:
+            length = minimum(rows.n_columns - start, CHUNK_ROWS)
+            # The spare vector keeps the rows from competing for the same places in the cache.
+            chunk = Matrix(turned, length, rows.n_rows, padded + code.lanes)
+            _transpose(code, rows._replace(values=rows.values + start, n_columns=length), chunk)
+        else:
+            chunk = rows.part(start, CHUNK_ROWS)
         for first, column, run in _centred_runs(code, chunk, shift):
             _measure(columns, column, run, with_largest=dithered)
             if with_scatter and not dithered:
@@ -131,6 +150,18 @@ def _sums_kernel(
                 _pack(code, packed, first, column, _dither(code, columns, states, column, run))
         if with_scatter:
             _multiply(code, packed, chunk, padded, columns.step if dithered else None, scatter)
+
+
+def _transpose(code: Code, source: Matrix, target: Matrix) -> None:
+    """Copy a matrix into a float32 one, a square of vectors at a time. Those may overhang it."""
+    with code.loop(0, source.n_rows, code.lanes) as first:
+        starts, _ = source.run(first, code.lanes)
+        for column, mask in code.vectors(source.n_columns, source.values.element):
+            for start in starts:
+                (start + (column + PREFETCHED_VALUES)).prefetch()
+            square = [(start + column).load(code.lanes, mask).to(FLOAT32) for start in starts]
+            for i, row in enumerate(transposed(square)):
+                (target.values + ((column + i) * target.row_step + first)).store(row)
 
 
 def _centred_runs(

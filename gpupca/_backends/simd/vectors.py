@@ -98,6 +98,21 @@ def maximum(first: Value, second: Any) -> Value:
     return where(second < first, first, second)
 
 
+def transposed(square: list[Value]) -> list[Value]:
+    """Return the columns of as many vectors as each has lanes, by repeated perfect shuffles."""
+    code, lanes = square[0].code, len(square)
+    woven = [lane + side for lane in range(lanes) for side in (0, lanes)]
+    halves = [ir.VectorType(INT32, lanes)(part) for part in (woven[:lanes], woven[lanes:])]
+    for _ in range(lanes.bit_length() - 1):
+        pairs = zip(square[: lanes // 2], square[lanes // 2 :], strict=True)
+        square = [
+            Value(code, code.shuffle_vector(a.raw, b.raw, half))
+            for a, b in pairs
+            for half in halves
+        ]
+    return square
+
+
 def multiply_add(left: Value, right: Value, total: Value) -> Value:
     """Return ``left * right + total``. An int32 lane holds two int16, whose products are added.
 
