@@ -160,7 +160,8 @@ def _is_plain_tensor(array: Array) -> bool:
     torch = sys.modules.get("torch")
     if torch is None or type(array) is not torch.Tensor:
         return False
-    plain = array.is_cpu and array.layout is torch.strided and not array.is_neg()
+    plain = array.is_cpu and array.layout is torch.strided and not array.is_nested
+    plain = plain and not array.is_neg()
     return plain and array.dtype in (torch.float32, torch.float64) and not needs_gradient(array)
 
 

@@ -1,5 +1,6 @@
 """Back ends for arrays whose library records what is done to them. They only apply a model."""
 
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -13,6 +14,10 @@ from .._core.backend import Backend
 class DifferentiableBackend(Backend):
     """Works where the array is, without leaving its graph of gradients."""
 
+    def _settle_on(self, example: Array) -> None:
+        self._example, self.xp, self.device = example, array_namespace(example), device(example)
+        self.name = str(self.device)
+
     def view(self, array: Array) -> Array:
         return array
 
@@ -20,8 +25,12 @@ class DifferentiableBackend(Backend):
         return tracing.full_precision(self._example)
 
     def product_precision(self, wanted: Precision) -> Precision:
-        exact = tracing.has_exact_float32(self._example)
-        return wanted if exact else super().product_precision(wanted)
+        will_do = wanted == "float32" and tracing.has_exact_float32(self._example)
+        return "float32" if will_do or not interchange.has_float64(self._example) else "float64"
+
+    def asarray(self, array: Array, precision: Precision | None = None) -> Array:
+        lacking = precision == "float64" and not interchange.has_float64(self._example)
+        return super().asarray(array, "float32" if lacking else precision)
 
     def product(self, block: Array, thin: Array) -> Array:
         return block @ thin  # Its gradient then has the block's layout.
@@ -30,16 +39,8 @@ class DifferentiableBackend(Backend):
 class TracedBackend(DifferentiableBackend):
     """Plain expressions that hold for any rows, as under `torch.jit.trace` or `jax.jit`."""
 
-    def _settle_on(self, example: Array) -> None:
-        self._example, self.xp, self.device = example, array_namespace(example), device(example)
-        self.name = str(self.device)
-        self._widest: Precision = "float64" if interchange.has_float64(example) else "float32"
-
-    def product_precision(self, wanted: Precision) -> Precision:
-        return "float32" if self._widest == "float32" else super().product_precision(wanted)
-
-    def asarray(self, array: Array, precision: Precision | None = None) -> Array:
-        return super().asarray(array, self._widest if precision == "float64" else precision)
+    def chunks(self, n_rows: int, n_columns: int, fewest: int = 1) -> Iterable[slice]:
+        return [slice(None)]
 
     def load(self, block: Array) -> Array:
         return self.asarray(block)

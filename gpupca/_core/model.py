@@ -74,13 +74,19 @@ class Model(NamedTuple):
         return isinstance(self.noise, float)
 
     def whitening(self, xp: Any) -> Array:
-        """Return the factor that gives each score unit variance, and 0 for a null component."""
-        variances = self.whitening_variances()
+        """Return the factor that gives each score unit variance, and 0 for a null component.
+
+        `whiten_eps` revives null components only if they fill the space. Otherwise they are an
+        arbitrary part of what the others leave.
+        """
+        variances = judged = self.whitening_variances()
+        if self.whiten_eps and self.axes.shape[-2] < self.axes.shape[-1]:
+            judged = _in_float64(self.variances)
         if self._is_single():  # A bound then spares the test.
             total, mean = variances.sum() + self.noise * len(self.mean), self.scaled_mean()
-            if variances.min() > accuracy.most_rounding(total, mean, self.n_rows, self.precision):
+            if judged.min() > accuracy.most_rounding(total, mean, self.n_rows, self.precision):
                 return variances**-0.5
-        null = rank.is_null(_in_float64(self.axes), variances, self.rounding(xp))
+        null = rank.is_null(_in_float64(self.axes), judged, self.rounding(xp))
         return 1 / xp.sqrt(xp.where(null, xp.inf, variances))
 
 

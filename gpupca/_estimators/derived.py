@@ -93,8 +93,9 @@ class Derivable(Stateful):
         state = self._state_with_results()
         if self._feature_positions(state) in ((0,), (-2,)):
             raise ValueError(
-                f"feature_axes={self.feature_axes!r} reads a matrix by columns, and scikit-learn "
-                "reads it by rows. Call set_params(feature_axes=None) first, and pass it X.T."
+                f"feature_axes={self.feature_axes!r} would read a matrix by columns, and "
+                "scikit-learn reads it by rows. Call set_params(feature_axes=None) first, and give "
+                "the result matrices with one sample a row."
             )
         model = self._model(self._needed_to_transform(), state)
         if all(name in state for name in FOR_LIKELIHOOD):  # Any components that were cut join it.

@@ -8,8 +8,10 @@ import numpy as np
 
 from .._arrays import interchange
 from .._arrays.layout import Layout, interleave
-from .._arrays.types import Array, is_instance
-from .._sources.grid import Grid
+from .._arrays.types import Array, Host, is_instance
+from .._sources.arrays import host_array
+from .._sources.grid import Grid, check_axis_labels
+from .._sources.labels import as_labels
 
 #: The name of the components' dimension in a DataArray.
 COMPONENT = "component"
@@ -22,23 +24,25 @@ class Placement(NamedTuple):
     #: Where the feature axes lie in an array of features.
     feature_axes: tuple[int, ...]
     grid: Grid
-    #: The input's coordinates along its sample axes, if results are to be DataArrays.
-    coordinates: dict[Any, Any] | None = None
+    #: A DataArray's coordinates along its sample axes, and those axes' names.
+    coordinates: Any = None
     sample_names: tuple[Any, ...] = ()
+    #: Whether results are to be DataArrays.
+    is_labelled: bool = False
 
     @classmethod
     def of(cls, data: Any, layout: Layout, grid: Grid, *, labelled: bool) -> Self:
-        if not (labelled and is_instance(data, "xarray", "DataArray")):
+        if not is_instance(data, "xarray", "DataArray"):
             return cls(layout.sample_shape, layout.feature_axes, grid)
         names = tuple(data.dims[axis] for axis in layout.sample_axes)
-        if COMPONENT in names:
+        if labelled and COMPONENT in names:
             raise ValueError(
                 f"X has a sample dimension called {COMPONENT!r}, which scores need for their own. "
                 f"Rename it, as by X.rename({COMPONENT}='part')."
             )
         others = [name for name, axis in data.coords.items() if not set(axis.dims) <= set(names)]
         coordinates = data.coords.to_dataset().drop_vars(others).coords
-        return cls(layout.sample_shape, layout.feature_axes, grid, coordinates, names)
+        return cls(layout.sample_shape, layout.feature_axes, grid, coordinates, names, labelled)
 
     @classmethod
     def joined(cls, blocks: Sequence[Self]) -> Self | None:
@@ -66,33 +70,44 @@ class Placement(NamedTuple):
         """Give the rows' results their axes, and their labels if the input had them."""
         layout = self.layout(form, result.shape[-1])
         array = result if layout.is_matrix else layout.from_matrix(result)
-        if self.coordinates is None:
+        if not self.is_labelled:
             return array
-        names: tuple[str, ...] = ()
-        coordinates = {}
-        if form == "features":
-            names, coordinates = self.grid.names, grid_coordinates(self.grid)
-        elif form == "scores":
-            names, coordinates = (COMPONENT,), component_coordinates(result.shape[-1])
+        names = {"features": self.grid.names, "scores": (COMPONENT,), "value": ()}[form]
         dimensions = interleave(self.sample_names, names, layout.feature_axes)
-        return labelled(array, dimensions, self.coordinates).assign_coords(coordinates)
+        result = labelled(array, dimensions, self.coordinates)
+        if form == "value":
+            return result
+        return on_grid(result, self.grid) if form == "features" else numbered(result)
 
     def concatenate(self, parts: list[Any]) -> Any:
-        """Join the labelled results of blocks."""
-        return sys.modules["xarray"].concat(parts, self.sample_names[0], join="exact")
+        """Join the labelled results of blocks, unless their other coordinates differ."""
+        try:
+            return sys.modules["xarray"].concat(parts, self.sample_names[0], join="exact")
+        except ValueError:
+            return parts
 
-    def aligned(self, weights: Any) -> Any:
-        """Return labelled weights with the samples' axes in order. Those it lacks have length 1."""
-        if not set(weights.dims) <= set(self.sample_names):
-            raise ValueError(
-                f"sample_weight has the dimensions {weights.dims}, and the samples of X have "
-                f"{self.sample_names}."
-            )
-        lacking = [name for name in self.sample_names if name not in weights.dims]
-        return weights.expand_dims(lacking).transpose(*self.sample_names)
+    def aligned_weights(self, weights: Any) -> Host:
+        """Return weights in NumPy. A DataArray's axes are matched with the samples' by name."""
+        if self.sample_names and is_instance(weights, "xarray", "DataArray"):
+            labels = [
+                as_labels(self.coordinates[name]) if name in self.coordinates else None
+                for name in self.sample_names
+            ]
+            weights = aligned(weights, "sample_weight", self.sample_names, labels)
+        return host_array(weights, "sample_weight")
 
 
-def labelled(array: Array, dimensions: Sequence[Any], coordinates: Any) -> Any:
+def aligned(values: Any, what: str, names: Sequence[Any], labels: Sequence[Host | None]) -> Any:
+    """Return a DataArray with these axes in order, and a length of 1 along any that it lacks."""
+    if not set(values.dims) <= set(names):
+        raise ValueError(f"{what} has the dimensions {values.dims}, and needs some of {names}.")
+    for name, expected in zip(names, labels, strict=True):
+        if expected is not None and name in values.dims and name in values.coords:
+            check_axis_labels(expected, as_labels(values.coords[name]), what, name)
+    return values.expand_dims([name for name in names if name not in values.dims]).transpose(*names)
+
+
+def labelled(array: Array, dimensions: Sequence[Any], coordinates: Any = None) -> Any:
     """Return a DataArray, which cannot hold every library's arrays."""
     import xarray
 
@@ -100,9 +115,19 @@ def labelled(array: Array, dimensions: Sequence[Any], coordinates: Any) -> Any:
     return xarray.DataArray(held, coords=coordinates, dims=dimensions)
 
 
-def grid_coordinates(grid: Grid) -> dict[str, Any]:
-    return {name: (axes, values) for name, axes, values in grid.coordinates}
+def on_grid(data: Any, grid: Grid) -> Any:
+    """Give a DataArray the features' coordinates."""
+    stacked = {name: list(levels) for name, levels in grid.stacked}
+    own = {name: (axes, values) for name, axes, values in grid.coordinates if name not in stacked}
+    return data.assign_coords(own).set_index(stacked) if stacked else data.assign_coords(own)
 
 
-def component_coordinates(count: int) -> dict[str, Any]:
-    return {COMPONENT: np.arange(1, count + 1)}
+def numbered(data: Any) -> Any:
+    """Give a DataArray the components' numbers."""
+    return data.assign_coords({COMPONENT: np.arange(1, data.sizes[COMPONENT] + 1)})
+
+
+def check_component_order(scores: Any) -> None:
+    if COMPONENT in getattr(scores, "coords", ()):
+        found = as_labels(scores.coords[COMPONENT])
+        check_axis_labels(np.arange(1, len(found) + 1), found, "X", COMPONENT)

@@ -1,20 +1,20 @@
 """`feature_axes`: from one call's X to a matrix, and from its results back to X's axes."""
 
+from itertools import chain, repeat
 from numbers import Integral
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from .._arrays.layout import Layout
-from .._arrays.types import Array, is_instance
+from .._arrays.types import Array, Host, is_instance
 from .._sources import containers, open_source
-from .._sources.arrays import host_array
 from .._sources.dense import dense_array
 from .._sources.grid import Grid, check_grid
 from .._sources.reshaped import open_reshaped
 from .._sources.source import Source
 from .._sources.streams import Opener
-from .placement import COMPONENT, Placement
+from .placement import COMPONENT, Placement, check_component_order
 
 #: What an array holds for each sample: its features, its scores, or one value.
 Form: TypeAlias = Literal["features", "scores", "value"]
@@ -66,9 +66,11 @@ class Reshaping(Shaping):
         self._parameter, self._axes = feature_axes, parse_feature_axes(feature_axes)
         self._is_named, self._fitted, self._given = isinstance(self._axes[0], str), fitted, given
         self._in_blocks = self._must_join = False
-        #: One for each block that has been opened, as there is one shape if weights came by block.
+        #: One for each block that has been opened.
         self._placements: list[Placement] = []
+        #: The shapes of the blocks' weights, which came as a list or as one array.
         self._weight_shapes: list[tuple[int, ...]] = []
+        self._joined_weight_shape: tuple[int, ...] | None = None
 
     def open(self, X: Any) -> Source:
         source = open_source(X, self._open_block)
@@ -121,6 +123,7 @@ class Reshaping(Shaping):
             if COMPONENT not in names:
                 raise ValueError(f"X has the dimensions {names}, and scores need {COMPONENT!r}.")
             position = names.index(COMPONENT)
+            check_component_order(data)
             samples = (*names[:position], *names[position + 1 :])
             full = (*samples[:position], *map(str, self._axes), *samples[position:])
             as_fitted = tuple(name for name in grid.all_names if name not in self._axes) == samples
@@ -141,25 +144,35 @@ class Reshaping(Shaping):
         first = self._placements[0]
         listed = self._in_blocks and isinstance(sample_weight, list | tuple) and sample_weight
         if listed and first.sample_shape and np.ndim(sample_weight[0]) == len(first.sample_shape):
-            parts = [host_array(part, "sample_weight") for part in sample_weight]
+            # Only the blocks that are open can be compared by their labels.
+            known = chain(self._placements, repeat(first._replace(coordinates={})))
+            parts = list(map(Placement.aligned_weights, known, sample_weight))
             self._weight_shapes = [part.shape for part in parts]
-            for index in range(len(self._placements)):
-                self._check_block_weights(index)
-            return np.concatenate([part.ravel() for part in parts])
-        if first.sample_names and _names(sample_weight):
-            sample_weight = first.aligned(sample_weight)
-        weights, shape = host_array(sample_weight, "sample_weight"), first.sample_shape
+            weights = np.concatenate([part.ravel() for part in parts])
+        else:
+            whole = first._replace(coordinates={}) if self._in_blocks else first
+            weights = self._flattened(whole.aligned_weights(sample_weight))
+        for index in range(len(self._placements)):
+            self._check_block_weights(index)
+        return weights
+
+    def _flattened(self, weights: Host) -> Host:
+        """Flatten one array of weights for all of X."""
+        shape = self._placements[0].sample_shape
         if weights.ndim == 0:
             return weights
-        if self._in_blocks:  # Their lengths are checked once they have all been read.
-            shape = (len(weights), *shape[1:])
+        if self._in_blocks:  # The first axis is checked once all the blocks have been read.
+            self._joined_weight_shape = weights.shape
+            return weights.ravel()
         fits = zip(weights.shape, shape, strict=False)
         if weights.ndim != len(shape) or any(given not in (1, wanted) for given, wanted in fits):
-            raise _wrong_weights("sample_weight", weights.shape, "X", first.sample_shape)
+            raise _wrong_weights("sample_weight", weights.shape, "X", shape)
         return np.broadcast_to(weights, shape).ravel()
 
     def _check_block_weights(self, index: int) -> None:
-        shape = self._placements[index].sample_shape
+        shape, joined = self._placements[index].sample_shape, self._joined_weight_shape
+        if joined is not None and joined[1:] != shape[1:]:
+            raise _wrong_weights("sample_weight", joined, f"block {index}", shape)
         if index < len(self._weight_shapes) and self._weight_shapes[index] != shape:
             name, block = f"sample_weight[{index}]", f"block {index}"
             raise _wrong_weights(name, self._weight_shapes[index], block, shape)
@@ -187,7 +200,7 @@ class Reshaping(Shaping):
         if not self._in_blocks:
             return self._placements[0].restore(result, form)
         joined = Placement.joined(self._placements)
-        if joined is not None and not joined.sample_names:
+        if joined is not None and not joined.is_labelled:
             return joined.restore(result, form)
         parts, start = [], 0
         for placement in self._placements:

@@ -138,7 +138,7 @@ class Stateful(BaseEstimator):  # type: ignore[misc]
         if len(grid.shape) != len(parse_feature_axes(self.feature_axes)):
             raise ValueError(
                 f"feature_axes={self.feature_axes!r} does not suit features that were fitted in "
-                f"the shape {grid.shape}. Set it back, or fit again."
+                f"the shape {grid.shape}. Give it an axis for each entry, or fit again."
             )
         return grid
 

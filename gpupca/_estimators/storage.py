@@ -57,6 +57,7 @@ def _grid_state(grid: Grid) -> State:
         "grid.names": list(grid.names),
         "grid.all_names": list(grid.all_names),
         "grid.coordinates": [[name, list(axes)] for name, axes, _ in grid.coordinates],
+        "grid.stacked": [[name, list(levels)] for name, levels in grid.stacked],
     }
     for index, (_, _, values) in enumerate(grid.coordinates):
         state[f"grid.coordinates.{index}"] = values
@@ -125,7 +126,8 @@ def _grid(state: State) -> Grid:
     shape, names, all_names = (
         tuple(state[key]) for key in ("feature_shape_", "grid.names", "grid.all_names")
     )
-    return Grid(shape, names, all_names, coordinates)
+    stacked = tuple((name, tuple(levels)) for name, levels in state["grid.stacked"])
+    return Grid(shape, names, all_names, coordinates, stacked)
 
 
 def _format_1_record(state: State) -> Record:

@@ -49,9 +49,13 @@ def equivalent(kind: str, model: Model, state: Mapping[str, Any]) -> Any:
     if (rotation := model.rotation()) is not None:
         product = {"components_": np.array(rotation.T), "n_features_in_": count}
         steps.append(("rotate", _fitted(decomposition.TruncatedSVD(n_columns), product)))
-    if "feature_names_in_" in state:
-        _fitted(steps[0][1], {"feature_names_in_": np.array(state["feature_names_in_"])})
-    steps[-1][1].set_output(transform=state.get("_sklearn_output_config", {}).get("transform"))
+    names = state.get("feature_names_in_")
+    output = state.get("_sklearn_output_config", {}).get("transform")
+    for _, step in steps:
+        if names is not None:
+            _fitted(step, {"feature_names_in_": np.array(names)})
+        step.set_output(transform=output)
+        names = None if output in (None, "default") else step.get_feature_names_out()
     return steps[0][1] if len(steps) == 1 else Pipeline(steps)
 
 

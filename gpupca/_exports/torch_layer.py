@@ -20,6 +20,7 @@ class PCALayer(torch.nn.Module):  # type: ignore[misc,unused-ignore]
     autocast. Others are widened, unless the layer was cast to theirs.
     """
 
+    @torch.inference_mode(False)  # type: ignore[untyped-decorator]  # Or no gradient could pass it.
     def __init__(
         self, model: Model, feature_axes: tuple[int, ...], feature_shape: tuple[int, ...]
     ) -> None:

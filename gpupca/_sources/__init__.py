@@ -26,6 +26,7 @@ _LIKE_LISTS: tuple[type[Iterable[Any]], ...] = (deque, UserList, type({}.values(
 
 def is_one_shot(data: Any) -> bool:
     """Tell whether this is an iterable of blocks that a call may read only once."""
+    containers.refuse_nested(data)
     held = (np.ndarray, list, tuple, str, bytes, set, range)
     if isinstance(data, held) or hasattr(data, "shape") or containers.converts_itself(data):
         return False

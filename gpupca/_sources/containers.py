@@ -42,7 +42,17 @@ def sparse_matrix(data: Any) -> Any:
 
 def dimensions(item: Any) -> int:
     """Return the length of the item's shape, or 0 if it has none."""
+    refuse_nested(item)
     return len(getattr(item, "shape", None) or ())
+
+
+def refuse_nested(item: Any) -> None:
+    """Refuse PyTorch's nested tensors, which raise an internal error when asked for a shape."""
+    if is_instance(item, "torch", "Tensor") and item.is_nested:
+        raise TypeError(
+            "X is a nested tensor, as inside a TransformerEncoder that is given a padding mask. "
+            "Pass torch.cat(X.unbind()) with no mask: its padding is gone already."
+        )
 
 
 def converts_itself(data: Any) -> bool:

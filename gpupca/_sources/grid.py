@@ -19,6 +19,8 @@ class Grid(NamedTuple):
     all_names: tuple[str, ...] = ()
     #: The name, axes and values of each coordinate that lies along feature axes alone.
     coordinates: tuple[tuple[str, tuple[str, ...], Host], ...] = ()
+    #: The name of each axis that has a MultiIndex, with the names of its levels.
+    stacked: tuple[tuple[str, tuple[str, ...]], ...] = ()
 
     @classmethod
     def of(cls, data: Any, layout: Layout) -> Self:
@@ -32,7 +34,12 @@ class Grid(NamedTuple):
             for name, axis in getattr(data, "coords", {}).items()
             if axis.dims and set(map(str, axis.dims)) <= set(names)
         )
-        return cls(shape, names, all_names, coordinates)
+        stacked = tuple(
+            (str(name), tuple(map(str, index.names)))
+            for name, index in getattr(data, "indexes", {}).items()
+            if str(name) in names and index.nlevels > 1
+        )
+        return cls(shape, names, all_names, coordinates, stacked)
 
     def labels(self, position: int) -> Host | None:
         """Return the labels along one of the feature axes, if it has any."""
@@ -57,15 +64,17 @@ def check_grid(expected: Grid | None, found: Grid | None, what: str = "X") -> No
         )
     for position in range(len(found.shape)):
         earlier, labels = expected.labels(position), found.labels(position)
-        if earlier is None or labels is None:
-            continue
-        if (index := first_conflict(earlier, labels)) is not None:
-            name = found.names[position]
-            raise ValueError(
-                f"{what} has the label {labels[index]} at index {index} of {name!r}, where earlier "
-                f"data had {earlier[index]}. Select the earlier labels in their order, as by "
-                f"X.sel({{{name!r}: labels}})."
-            )
+        if earlier is not None and labels is not None:
+            check_axis_labels(earlier, labels, what, found.names[position])
+
+
+def check_axis_labels(expected: Host, found: Host, what: str, name: str) -> None:
+    """Refuse labels along a named axis that show another order."""
+    if (index := first_conflict(expected, found)) is not None:
+        raise ValueError(
+            f"{what} has the label {found[index]} at index {index} of {name!r}, in place of "
+            f"{expected[index]}. Put the labels in order, as by .sel({{{name!r}: labels}})."
+        )
 
 
 def _plain_values(coordinate: Any) -> Host:

@@ -58,7 +58,7 @@ def color_rows(color: Any, n_samples: int) -> Coloring:
 
 def check_color(color: Any, n_samples: int) -> Host:
     values = to_numpy(color)
-    has_one_per_row = values.shape in ((n_samples,), (n_samples, 1))
+    has_one_per_row = values.size == n_samples and values.ndim > 0
     is_complex_or_time = values.dtype.kind in "cmM"
     if not has_one_per_row or is_complex_or_time:
         raise ValueError(

@@ -1,5 +1,6 @@
 """Reading a fitted model, through its public attributes and methods."""
 
+from copy import copy
 from numbers import Integral
 from typing import Any
 
@@ -49,8 +50,24 @@ def check_plane(model: Any, pcs: Any) -> list[int]:
 
 
 def scores_in_plane(model: Any, X: Any, plane: list[int]) -> Host:
-    all_scores = to_numpy(model.transform(X))
-    return all_scores[:, plane].astype(float)  # (n_samples, 2)
+    if model.whiten == "zca":  # Its output has the features' axes, not the components'.
+        model = copy(model).set_params(whiten=True)
+    scores = model.transform(X)
+    parts = scores if isinstance(scores, list) else [scores]
+    in_plane = [one_sample_a_row(model, part)[:, plane] for part in parts]
+    return np.concatenate(in_plane, dtype=float)  # (n_samples, 2)
+
+
+def one_sample_a_row(model: Any, scores: Any) -> Host:
+    axes, position = np.atleast_1d(model.feature_axes), -1
+    if "component" in getattr(scores, "dims", ()):
+        scores, position = scores.data, scores.dims.index("component")
+    elif axes.dtype.kind == "i":
+        position = int(np.min(axes % (scores.ndim + len(axes) - 1)))
+    elif axes.dtype.kind == "U":
+        raise ValueError("The model's feature_axes are names. Pass X as a DataArray.")
+    values = np.moveaxis(to_numpy(scores), position, -1)
+    return values.reshape(-1, values.shape[-1])
 
 
 def loadings_in_plane(model: Any, plane: list[int]) -> Host:

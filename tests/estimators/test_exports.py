@@ -118,6 +118,20 @@ def test_scikit_learn_gives_the_same(kind, data, options):
     )
 
 
+def test_a_layer_made_in_inference_mode_passes_gradients():
+    torch, model = need("torch"), gpupca.PCA(2).fit(B)
+    with torch.inference_mode():
+        layer = model.to_torch()
+    rows = torch.tensor(B, requires_grad=True)
+    layer(rows).sum().backward()
+    close(rows.grad[0], model.components_.sum(axis=0))
+
+
+def test_a_pipeline_names_its_columns():
+    model = gpupca.PCA(2, whiten=True, whiten_eps=1).set_output(transform="pandas").fit(B)
+    need("pandas").testing.assert_frame_equal(model.to_sklearn().transform(B), model.transform(B))
+
+
 @pytest.mark.parametrize("standardize", [False, True])
 def test_it_has_scikit_learns_attributes_names_and_likelihood(standardize):
     frame = need("pandas").DataFrame(B, columns=list("abc"))

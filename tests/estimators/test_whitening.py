@@ -50,6 +50,12 @@ def test_a_null_component_gives_0_unless_eps_outweighs_its_rounding():
     assert_allclose(model.inverse_transform(model.transform(new)), new, atol=1e-5)
 
 
+def test_eps_does_not_magnify_an_arbitrary_direction(solver):
+    wide, new, options = normal(7, 30), normal(3, 30, seed=1), {"whiten": "zca", "whiten_eps": 1e-5}
+    model = gpupca.PCA(svd_solver=solver, **options).fit(wide)
+    assert_allclose(model.transform(new), gpupca.PCA(6, **options).fit(wide).transform(new))
+
+
 def test_zca_keeps_the_inputs_names_and_shape():
     frame = need("pandas").DataFrame(B, columns=list("abc"))
     model = gpupca.PCA(2, whiten="zca").set_output(transform="pandas")

@@ -209,6 +209,29 @@ def test_weights_broadcast_but_are_never_guessed():
             )
 
 
+def test_one_array_of_weights_needs_even_blocks():
+    uneven = [normal(2, length, 3) for length in (4, 3, 5)]
+    for blocks in (list, iter):
+        with pytest.raises(ValueError, match=r"samples of block 1 have \(2, 3\)"):
+            gpupca.PCA(feature_axes=-1).fit(blocks(uneven), sample_weight=np.ones((6, 4)))
+    weights = np.abs(X[:, 0])
+    model = gpupca.PCA(2, feature_axes=1).fit([X[:4], X[4:]], sample_weight=weights)
+    assert_accurate(model, by_hand(X, 1)[0], weights.ravel())
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+def test_a_nested_tensor_is_refused_with_advice():
+    torch, model = need("torch"), gpupca.PCA(2, feature_axes=-1).fit(B)
+    for layout in (torch.strided, torch.jagged):
+        nested = torch.nested.as_nested_tensor(
+            [torch.tensor(B[:9]), torch.tensor(B[9:])], layout=layout
+        )
+        for call in (model.fit, model.transform, lambda x: model.fit([x])):
+            with pytest.raises(TypeError, match=r"torch.cat\(X.unbind"):
+                call(nested)
+        assert_accurate(model.fit(torch.cat(nested.unbind())), B)
+
+
 def test_matrices_by_rows_or_by_columns():
     frame = need("pandas").DataFrame(B, columns=list("abc"))
     assert list(gpupca.PCA(feature_axes=-1).fit(frame).feature_names_in_) == list("abc")
@@ -303,6 +326,36 @@ def test_the_axes_and_coordinates_are_saved(field, tmp_path, kind):
         scores = model.transform(field)
         assert loaded.inverse_transform(scores).identical(model.inverse_transform(scores))
         model.whiten = "zca"
+
+
+def test_labels_of_weights_and_scores_are_respected(field):
+    weights = abs(field.isel(lat=0, lon=0, drop=True))
+    right = gpupca.PCA(3, feature_axes=(1, 2)).fit(X, sample_weight=weights.to_numpy())
+    model = gpupca.PCA(3, feature_axes=(1, 2))
+    close(model.fit(field, sample_weight=weights.T).components_, right.components_)
+    close(model.fit([field], sample_weight=[weights.T]).components_, right.components_)
+    with pytest.raises(ValueError, match="sample_weight has the label"):
+        model.fit(field, sample_weight=weights[::-1])
+    scores = model.set_params(feature_axes=("lat", "lon")).transform(field)
+    with pytest.raises(ValueError, match="label 3 at index 0 of 'component'"):
+        model.inverse_transform(scores.sel(component=[3, 2, 1]))
+
+
+def test_a_stacked_axis_comes_back_stacked(field):
+    stacked = field.drop_vars("area").stack(space=("lat", "lon"))
+    model = pickle.loads(pickle.dumps(gpupca.PCA(feature_axes="space").fit(stacked)))
+    back = model.inverse_transform(model.transform(stacked))
+    need("xarray").testing.assert_allclose(back.unstack(), stacked.unstack())
+
+
+@pytest.mark.parametrize("axes", [1, -1, ("lat", "lon")], ids=str)
+def test_the_score_plot_has_a_point_for_each_sample(field, axes):
+    pyplot, model = need("matplotlib.pyplot"), gpupca.PCA(2, feature_axes=axes, whiten="zca")
+    ax = gpupca.plot.scores(model.fit(field), field)
+    rows = by_hand(X, (1, 2) if isinstance(axes, tuple) else axes)[0]
+    right = gpupca.PCA(2, whiten=True).fit_transform(rows)
+    close(np.sort(ax.collections[0].get_offsets().data, axis=0), np.sort(right, axis=0))
+    pyplot.close(ax.figure)
 
 
 def test_images_need_no_shape():
