@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +17,7 @@ from ._core.moments import Moments, noise_directions
 from ._core.spectrum import Shortfall, orient
 from ._core.stats import ColumnStats
 from ._plan import costs
+from ._plan.columns import LiveColumns
 from ._plan.options import Options, SolverName
 from ._plan.plan import Machine, Step, expected_seconds, plan_for, shortage
 from ._runners import kept, open_runner
@@ -76,19 +76,28 @@ def fitting(
     with runner_to_fit(source, weights, description, options, warn=warn) as runner:
         if will_reread:
             runner.will_reread()
-        yield _try_steps(runner, options, plan_for(description, options, runner.backend)), runner
+        solved, tried = try_steps(runner, options, plan_for(description, options, runner.backend))
+        yield finish(solved, options, runner.backend, runner.device_name, tried), runner
 
 
 def runner_to_fit(
-    source: Source, weights: Host | None, description: Description, options: Options, *, warn: bool
+    source: Source,
+    weights: Host | None,
+    description: Description,
+    options: Options,
+    *,
+    warn: bool,
+    repeats: int = 1,
 ) -> Runner:
     """Choose the device. With "auto", host data goes to a GPU if the planner expects a gain."""
     job, order = None, min(description.n_rows, description.n_columns)
-    if description.n_stored() * order >= FEWEST_GPU_OPERATIONS:
+    if repeats * description.n_stored() * order >= FEWEST_GPU_OPERATIONS:
         # A share of the variance may need any number of components, so it is timed as all.
         timed = replace(options, n_components=None) if options.fraction else options
-        seconds = partial(expected_seconds, description, timed)
-        job = Job(seconds, bytes_to_send=source.n_stored() * BYTES[description.precision])
+        job = Job(
+            lambda rates: repeats * expected_seconds(description, timed, rates),
+            bytes_to_send=source.n_stored() * BYTES[description.precision],
+        )
     return open_runner(source, weights, options.device, options.progress, job=job, warn=warn)
 
 
@@ -112,8 +121,10 @@ def _ready_to_plan(
     return source, options
 
 
-def _try_steps(runner: Runner, options: Options, steps: list[Step]) -> Fit:
-    """Try each step in turn, until one meets the accuracy promise."""
+def try_steps(
+    runner: Runner, options: Options, steps: list[Step]
+) -> tuple[Solved, list[dict[str, Any]]]:
+    """Try each step in turn, until one meets the accuracy promise. Also return `steps_`."""
     tried: list[dict[str, Any]] = []
     too_slow = None
     for step in steps:
@@ -130,7 +141,7 @@ def _try_steps(runner: Runner, options: Options, steps: list[Step]) -> Fit:
         passes, operations = runner.passes - passes, runner.operations - operations
         if isinstance(result, Solved):
             tried.append(_report(step, "done", passes, operations, result.spectrum.n_refined))
-            return _finish(result, options, runner.backend, runner.device_name, tried)
+            return result, tried
         tried.append(_report(step, result.value, passes, operations))
         too_slow = step.solver if result is Shortfall.PACE else too_slow
     raise MemoryError(
@@ -154,7 +165,7 @@ def _report(
     }
 
 
-def _finish(
+def finish(
     solved: Solved,
     options: Options,
     backend: Backend,
@@ -202,7 +213,10 @@ def _finish(
         host_backend(), model, kept_values, np.array([stats.total]), stored
     )
     attributes |= {"solver_": tried[-1]["solver"], "device_": device_name, "steps_": tried}
-    return Fit(attributes, directions, replace(moments, scatter=None))
+    attributes["var_"] = moments.variances()
+    if options.feature_weight is not None:
+        attributes["feature_weight_"] = options.feature_weight
+    return Fit(attributes, directions, moments.without_scatter())
 
 
 def _count_by_mle(stats: ColumnStats, values: Host, axes: Host) -> int:
@@ -236,14 +250,17 @@ def fit_covariance(source: Source, n_rows: int, mean: Any, options: Options) -> 
                 remedy = "Pass the rows to fit instead, with a small integer as n_components."
                 raise shortage("fit_covariance", needed, machine, remedy)
         moments = covariance_moments(source, host_backend(), n_rows, options.ddof, mean)
+        columns = LiveColumns.of(moments, options)
+        moments, options = columns.narrowed(moments), columns.options
+        options.check_shape(n_rows, len(moments.anchor))
         # A shrunk covariance has more rank than its rows.
-        stats = replace(options.column_stats(moments, source.precision), most_rank=order)
-        return _finish_scatter(
-            without_entry_rounding(solve_moments(backend, options, stats)), options, backend
-        )
+        stats = options.column_stats(moments, source.precision)
+        solved = solve_moments(backend, options, replace(stats, most_rank=len(stats.mean)))
+        fit = _finish_scatter(without_entry_rounding(solved), options, backend)
+        return fit._replace(attributes=columns.widened(fit.attributes))
 
 
 def _finish_scatter(solved: Solved, options: Options, backend: Backend) -> Fit:
     memory = costs.square_memory(len(solved.stats.mean))
     step = Step("covariance_eigh", "float64", transposed=False, seconds=0, memory=memory)
-    return _finish(solved, options, backend, backend.name, [_report(step, "done")])
+    return finish(solved, options, backend, backend.name, [_report(step, "done")])

@@ -10,7 +10,7 @@ import numpy as np
 from ._arrays.interchange import precision_of
 from ._arrays.types import BYTES, EPS, Array, Host
 from ._backends.choice import Job, choose_backend, device_to_resume
-from ._core import accuracy, moments, rank
+from ._core import accuracy, moments, rank, stacks
 from ._core.backend import Backend
 from ._core.model import Model, public_attributes
 from ._fit import fitting
@@ -126,12 +126,9 @@ def _fit_together(
 def _divisors(weights: Host | None, shape: tuple[int, ...], options: Options) -> tuple[Host, Host]:
     """Return what turns sums of squares into variances, and the directions that the noise has."""
     *leading, n_rows, n_columns = shape
-    weights = np.ones((1, n_rows)) if weights is None else weights
-    weight = weights.sum(axis=1)
-    effective = moments.effective_count(weight, np.einsum("ij,ij->i", weights, weights))
-    divisor = moments.divisor(weight, effective, options.ddof)
+    _, effective, divisor = stacks.weight_totals(weights, n_rows, options.ddof)
     for index in np.flatnonzero(divisor <= 0)[:1]:
         name = checks.matrix_name(int(index), tuple(leading))
         raise moments.too_little_weight(effective[index], options.ddof, f" of {name}")
-    n_live = np.count_nonzero(weights, axis=1)
+    n_live = n_rows if weights is None else np.count_nonzero(weights, axis=1)
     return divisor, moments.noise_directions(n_live, effective, n_columns, options.count or 0)

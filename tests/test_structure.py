@@ -14,7 +14,17 @@ from .optional import need
 
 PACKAGE = Path(gpupca.__file__).parent
 LAYERS = ["_arrays", "_core", "_backends", "_sources", "_plan", "_runners", "_solvers", "_fit"]
-LAYERS += ["_fit_stack", "_exports", "_estimators", "backends", "plot", "", "__main__"]
+LAYERS += [
+    "_fit_stack",
+    "_fit_iterative",
+    "_fit_incomplete",
+    "_exports",
+    "_estimators",
+    "backends",
+    "plot",
+    "",
+    "__main__",
+]
 
 
 def name_of(path):

@@ -74,14 +74,14 @@ def stored_bytes(block: Array) -> int:
     return sum(int(part.nbytes) for part in parts)
 
 
-def non_finite_entries(block: Any) -> tuple[Host, Host]:
-    """Return the rows and columns of each NaN and infinity in a block on the host."""
+def non_finite_entries(block: Any) -> tuple[Host, Host, Host]:
+    """Return the row, column and value of each NaN and infinity in a block on the host."""
     if not is_sparse(block):
         rows, columns = np.nonzero(~np.isfinite(block))
-        return rows, columns
+        return rows, columns, block[rows, columns]
     stored = block.tocoo()
     bad = ~np.isfinite(stored.data)
-    return stored.row[bad], stored.col[bad]
+    return stored.row[bad], stored.col[bad], stored.data[bad]
 
 
 def layout(block: Host) -> Literal["C", "F"]:
@@ -283,6 +283,25 @@ def stack_rows(blocks: list[Array]) -> Array:
         blocks = [to_host(block) for block in blocks]
         blocks = [block.astype(precision_of(block), copy=False) for block in blocks]
     return concatenate(blocks)
+
+
+def take_columns(block: Array, columns: Host) -> Array:
+    """Return a copy of some columns of a dense or sparse block, where the block is."""
+    if isinstance(block, np.ndarray):
+        return block[:, columns] if layout(block) == "F" else block.take(columns, axis=1)
+    with at_home(block):
+        index = like(columns, block)
+        return (
+            block[:, index]
+            if is_sparse(block)
+            else array_namespace(block).take(block, index, axis=1)
+        )
+
+
+def astype(array: Array, dtype: Any) -> Array:
+    """Cast an array of any library, without a copy if it has that dtype."""
+    with at_home(array):
+        return array if array.dtype == dtype else array_namespace(array).astype(array, dtype)
 
 
 def assign(out: Any, box: tuple[slice, ...], values: Array) -> None:

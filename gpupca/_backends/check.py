@@ -18,6 +18,7 @@ from .choice import choose_backend, parse_device
 SHAPES = [(1, 1), (7, 3), (30, 210), (4500, 9)]
 #: The methods whose results their callers keep.
 NEW_RESULTS = (
+    "fill",
     "scatter",
     "sums",
     "squares",
@@ -179,6 +180,10 @@ def _cases(rows: Host, precision: Precision) -> Iterator[Case]:
         for root_weights, with_scatter in product((None, weights), (True, False)):
             arguments = (block, shift, root_weights, precision, with_scatter)
             yield _calling("shifted_sums", *arguments, then=lambda _, sums: sums[:2])
+    gapped = np.where(rng.random(rows.shape) < 0.3, np.nan, rows).astype(precision)
+    for values, row_weights in ((shift, None), (rows, weights)):
+        yield _calling("fill", gapped, values)
+        yield _calling("observed_sums", gapped, shift, row_weights)
     for value in (1, np.finfo(precision).max, np.nan, -np.inf):
         spoiled = rows.copy("K")
         spoiled[-1, :] = value

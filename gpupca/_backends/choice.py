@@ -52,12 +52,17 @@ class DeviceFallbackWarning(UserWarning):
 
 
 def warn_of_fallback(device: object, obstacle: str) -> None:
-    """Say, at the user's own line, why the GPU is not used and how to get it."""
+    """Say why the GPU is not used and how to get it."""
+    warn_at_users_line(
+        f"device={device!r} is running on the CPU: {obstacle}", DeviceFallbackWarning
+    )
+
+
+def warn_at_users_line(message: str, category: type[Warning]) -> None:
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
         frame, level = frame.f_back, level + 1
-    message = f"device={device!r} is running on the CPU: {obstacle}"
-    warnings.warn(message, DeviceFallbackWarning, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)
 
 
 def parse_device(device: Any) -> tuple[str, int | None]:

@@ -406,7 +406,7 @@ POOR_SHIFT = 32
 SMALL_MEAN = 16.0
 
 
-def poorly_shifted(weight: float, offset: Host, energy: Host) -> Host:
+def poorly_shifted(weight: Host | float, offset: Host, energy: Host) -> Host:
     """Mark the columns whose energy is mostly the distance from the shift to their mean."""
     poor: Host = weight * offset * offset > energy * (1 - 1 / POOR_SHIFT)
     return poor

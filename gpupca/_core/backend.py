@@ -227,6 +227,49 @@ class Backend(Scheduling):
         sums, scatter, _ = self.shifted_sums(block, wide_shift, None, "float64", True)
         return sums, scatter, np.zeros(block.shape[1])
 
+    def observed_sums(self, block: Array, shift: Array, weights: Array | None) -> Array:
+        """Sum what is not NaN in each column of ``block - shift``.
+
+        Parameters
+        ----------
+        block : dense array of shape (n, p)
+        shift : array of shape (p,)
+            In the precision to work in, as the weights are.
+        weights : array of shape (n,) or None
+
+        Returns
+        -------
+        float64 array of shape (3, p)
+            The weight of those values, their weighted sum, and that of their squares.
+        """
+        xp, precision, total = self.xp, interchange.precision_of(shift), None
+        for span in self.chunks(block.shape[0], 2 * block.shape[1]):
+            rows = self.subtract(block[span, :], shift, precision)
+            is_observed = self.asarray(rows == rows, precision)
+            rows, own = (
+                self.fill(rows, xp.zeros_like(shift)),
+                None if weights is None else weights[span],
+            )
+            sums = [self.sums(terms, own) for terms in (is_observed, rows, rows * rows)]
+            total = accumulate(self, total, xp.stack(sums))
+        return total
+
+    def fill(self, rows: Array, values: Array) -> Array:
+        """Return the rows with each NaN replaced.
+
+        Parameters
+        ----------
+        rows : floating-point array of shape (n, p)
+        values : array of shape (p,) or (n, p)
+            In the same precision.
+
+        Returns
+        -------
+        array of shape (n, p)
+            A new array.
+        """
+        return self.xp.where(self.xp.isnan(rows), values, rows)
+
     def product(self, block: Array, thin: Array) -> Array:
         """Return ``block @ thin``, as in `transform` and in Krylov's passes.
 

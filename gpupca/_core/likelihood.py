@@ -1,10 +1,13 @@
 """One model as probabilistic PCA (Tipping and Bishop, 1999): residuals, densities, covariance."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from scipy.linalg import solve_triangular
 
 from .._arrays.types import EPS, Array, Host, Precision
-from . import accuracy, rank
+from . import accuracy, rank, sparse
 from .backend import Backend
 from .model import Model
 from .projection import RowFunction, safe_precision
@@ -18,6 +21,8 @@ def squared_errors(
     model: Model, backend: Backend, precision: Precision, n_values: int
 ) -> RowFunction:
     """Prepare `reconstruction_error`."""
+    if model.live is not None:
+        return _of_live_columns(squared_errors, model, backend, precision, n_values)
     count, n_columns = model.axes.shape
     smallest = model.noise if count < n_columns else np.inf
     return _distances(model, backend, precision, 1.0, None, smallest)
@@ -27,6 +32,8 @@ def log_likelihoods(
     model: Model, backend: Backend, precision: Precision, n_values: int
 ) -> RowFunction:
     """Prepare `score_samples`."""
+    if model.live is not None:
+        return _of_live_columns(log_likelihoods, model, backend, precision, n_values)
     count, n_columns = model.axes.shape
     variances = _invertible_variances(model)
     # Measuring in units of the smallest variance keeps the squares within float32's range.
@@ -39,11 +46,15 @@ def log_likelihoods(
 
 def covariance(model: Model) -> Host:
     """Return the covariance matrix."""
+    if model.live is not None:
+        return _widened(covariance(model.narrowed()), model.live)
     return _matrix(model, np.maximum(model.variances.astype(float), model.noise), model.noise)
 
 
 def inverse_covariance(model: Model) -> Host:
     """Return the inverse of `covariance`, which has the same axes."""
+    if model.live is not None:
+        return _widened(inverse_covariance(model.narrowed()), model.live)
     count, n_columns = model.axes.shape
     variances = _invertible_variances(model)
     return _matrix(model, 1 / variances, 1 / model.noise if count < n_columns else 0.0)
@@ -56,6 +67,22 @@ def diagonalized(model: Model) -> Model:
     signal = np.sqrt(np.maximum(model.variances.astype(float) - model.noise, 0))
     _, singular, axes = np.linalg.svd(signal[:, None] * model.axes, full_matrices=False)
     return model._replace(axes=axes, variances=singular**2 + model.noise)
+
+
+def _of_live_columns(
+    prepare: Callable[..., RowFunction], model: Model, backend: Backend, *arguments: Any
+) -> RowFunction:
+    function, live = (
+        prepare(model.narrowed(), backend, *arguments),
+        np.flatnonzero(np.asarray(model.live)),
+    )
+    return lambda rows: function(sparse.take(backend, rows, live, axis=1))
+
+
+def _widened(matrix: Host, live: Host) -> Host:
+    wide = np.zeros((len(live), len(live)), matrix.dtype)
+    wide[np.ix_(live, live)] = matrix
+    return wide
 
 
 def _is_orthonormal(axes: Host) -> bool:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._arrays.types import Array, Precision
+from .._arrays.types import Array, Host, Precision
 from . import accuracy, rank
 from .backend import Backend
 
@@ -27,6 +27,8 @@ class Model(NamedTuple):
     precision: Precision
     #: Added to the variances that whiten.
     whiten_eps: float = 0.0
+    #: Marks the columns that take part, if not all do. The others have no part in any axis.
+    live: Host | None = None
 
     def encoder(self, xp: Any) -> tuple[Array, Array]:
         """Return the shift and the matrix of ``scores = (rows - shift) @ matrix.mT``.
@@ -56,6 +58,13 @@ class Model(NamedTuple):
     def whitening_variances(self) -> Array:
         return _in_float64(self.variances) + self.whiten_eps
 
+    def narrowed(self) -> "Model":
+        """Return the model of the live columns alone."""
+        if (live := self.live) is None:
+            return self
+        scale = None if self.scale is None else self.scale[live]
+        return self._replace(mean=self.mean[live], scale=scale, axes=self.axes[:, live], live=None)
+
     def scaled_mean(self) -> Array:
         """Return the mean in the units of the axes."""
         return self.mean if self.scale is None else self.mean / self.scale
@@ -80,7 +89,7 @@ class Model(NamedTuple):
         arbitrary part of what the others leave.
         """
         variances = judged = self.whitening_variances()
-        if self.whiten_eps and self.axes.shape[-2] < self.axes.shape[-1]:
+        if self.whiten_eps and self.axes.shape[-2] < self.narrowed().axes.shape[-1]:
             judged = _in_float64(self.variances)
         if self._is_single():  # A bound then spares the test.
             total, mean = variances.sum() + self.noise * len(self.mean), self.scaled_mean()

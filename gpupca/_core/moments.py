@@ -1,5 +1,6 @@
 """Weight, mean and scatter of a set of rows, and the one merge that joins two such sets."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -10,8 +11,24 @@ from .backend import Backend
 
 
 @dataclass(frozen=True)
+class Gaps:
+    """What it takes to fill the gaps of some rows anew, when more rows move the columns' means.
+
+    Let M mark the observed values, and Z be the centred rows, which are 0 elsewhere.
+    """
+
+    #: Marks the columns that have a gap.
+    columns: Host
+    #: The weight of each column's observed values.
+    observed: Host
+    #: Beside a scatter, the weighted ``Z.T @ M`` and ``M.T @ M``.
+    cross: Array | None = None
+    pairs: Array | None = None
+
+
+@dataclass(frozen=True)
 class Moments:
-    """Sufficient statistics for PCA, in float64. Only the scatter may be off the host."""
+    """Sufficient statistics for PCA, in float64. Only the matrices may be off the host."""
 
     #: Rows of positive weight.
     count: int
@@ -31,6 +48,8 @@ class Moments:
     peak: Host | float = 0.0
     #: After dithered products, the greatest variance of the noise in any of a column's values.
     noise: Host | float = 0.0
+    #: If the rows have gaps, each of which counts as its column's mean.
+    gaps: Gaps | None = None
 
     @property
     def mean(self) -> Host:
@@ -46,11 +65,34 @@ class Moments:
         """Return what turns a sum of squares into a variance: ``n - ddof`` without weights."""
         return float(divisor(self.weight, self.effective_count, ddof))
 
+    def observed_means(self) -> Host:
+        """Return each column's mean, which is NaN if it has no value."""
+        return self.mean if self.gaps is None else np.where(self.gaps.observed, self.mean, np.nan)
+
+    def variances(self) -> Host:
+        """Return each column's variance with ``ddof=0``, which is NaN if it has no value."""
+        variances: Host = np.maximum(self.squares, 0) / self.weight
+        return variances if self.gaps is None else np.where(self.gaps.observed, variances, np.nan)
+
+    def moved(self, move: Callable[[Array], Array | None]) -> Self:
+        """Return the same moments with `move` applied to each of their matrices."""
+        gaps = self.gaps
+        if self.scatter is None:
+            return self
+        if gaps is not None:
+            gaps = replace(gaps, cross=move(gaps.cross), pairs=move(gaps.pairs))
+        return replace(self, scatter=move(self.scatter), gaps=gaps)
+
+    def without_scatter(self) -> Self:
+        return self.moved(lambda _: None)
+
     def absorb(self, other: Self, backend: Backend) -> Self:
         """Return the moments of both sets of rows, by Chan's update, which is associative.
 
         This one's scatter is the accumulator: it is overwritten, and belongs to the result.
         """
+        if self.gaps is not None or other.gaps is not None:
+            return self._absorb_with_gaps(other, backend)
         # The heavier side's anchor is nearer the joint mean.
         heavy, light = (other, self) if other.weight > self.weight else (self, other)
         weight = self.weight + other.weight
@@ -70,6 +112,45 @@ class Moments:
             peak=np.maximum(self.peak, other.peak),
             noise=np.maximum(self.noise, other.noise),
         )
+
+    def _absorb_with_gaps(self, other: Self, backend: Backend) -> Self:
+        """Chan's update with a weight for each column, and for each pair of columns."""
+        first, second = self._all_gaps(), other._all_gaps()
+        observed, is_heavier = first.observed + second.observed, first.observed >= second.observed
+        distance = (other.anchor - self.anchor) + (other.offset - self.offset)
+        distance = distance * (first.observed > 0) * (second.observed > 0)
+        distance /= np.where(observed > 0, observed, 1)
+        # From each side's means to the joint ones.
+        own_move, other_move = distance * second.observed, -distance * first.observed
+        added = first.observed * own_move**2 + second.observed * other_move**2
+        scatter = cross = pairs = None
+        if self.scatter is not None:
+            sides = self._recentred(own_move, backend), other._recentred(other_move, backend)
+            scatter, cross, pairs = (own + theirs for own, theirs in zip(*sides, strict=True))
+        return type(self)(
+            count=self.count + other.count,
+            weight=self.weight + other.weight,
+            weight_squares=self.weight_squares + other.weight_squares,
+            anchor=np.where(is_heavier, self.anchor, other.anchor),
+            offset=np.where(is_heavier, self.offset + own_move, other.offset + other_move),
+            squares=self.squares + added + other.squares,
+            scatter=scatter,
+            energy=self.energy + added + other.energy,
+            gaps=Gaps(first.columns | second.columns, observed, cross, pairs),
+        )
+
+    def _all_gaps(self) -> Gaps:
+        """Return `gaps`, or what it would be for complete rows, whose matrices are constant."""
+        n_columns = len(self.anchor)
+        complete = Gaps(np.zeros(n_columns, bool), np.full(n_columns, self.weight), 0, self.weight)
+        return self.gaps or complete
+
+    def _recentred(self, move: Host, backend: Backend) -> tuple[Array, Array, Array]:
+        """Return the scatter, `cross` and `pairs` about means that are greater by `move`."""
+        gaps, by_column = self._all_gaps(), backend.asarray(move)
+        cross = gaps.cross - by_column[:, None] * gaps.pairs
+        scatter = self.scatter - gaps.cross * by_column - by_column[:, None] * cross.T
+        return scatter, cross, gaps.pairs
 
 
 def effective_count(weight: Any, weight_squares: Any) -> Any:

@@ -15,15 +15,15 @@ from .accuracy import COVERAGE_ROUNDING, UNEXPLAINED
 
 
 def standard_scales(
-    xp: Any, deviation: Array, mean: Array, stored: Precision, centred: bool
+    xp: Any, deviation: Array, mean: Array, stored: Precision, centred: bool, factor: Any
 ) -> tuple[Array, Array]:
-    """Return the scale that users see, and the one that divides.
+    """Return the scale that users see, and the one that divides: `factor` times the deviation.
 
     A column that varies by no more than the last digit of its values is constant. It has scale 1,
     and centring leaves nothing of it.
     """
     constant = deviation <= max(EPS[stored], 2 * EPS["float64"]) * xp.abs(mean)
-    scale = xp.where(constant, xp.ones_like(deviation), deviation)
+    scale = xp.where(constant, xp.ones_like(deviation), deviation * factor)
     return scale, xp.where(constant, xp.inf * scale, scale) if centred else scale
 
 

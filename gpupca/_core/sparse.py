@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from .._arrays.interchange import precision_of
 from .._arrays.types import Array, Host, Precision, is_sparse
 from .backend import Backend
 
@@ -43,3 +44,62 @@ def mostly_stored(xp: Any, block: Array) -> Array:
     n_rows, n_columns = block.shape
     stored = xp.bincount(block.indices, minlength=n_columns) if block.indices.size else 0
     return 2 * stored > n_rows
+
+
+# Gaps. In a sparse block they are stored NaN, and its zeros are values.
+
+
+def observed_sums(
+    backend: Backend, block: Array, shift: Host, weights: Array | None, precision: Precision
+) -> tuple[Host, Host]:
+    """Do as `Backend.observed_sums`, on the host. Also return the shift as it was applied."""
+    xp = backend.xp
+    if not is_sparse(block):
+        narrow = shift.astype(precision)
+        sums = backend.observed_sums(block, backend.asarray(narrow), weights)
+        return narrow.astype(float), backend.to_host(sums)
+    applied = backend.asarray(shift) * mostly_stored(xp, block)
+    rows = subtract(backend, block, applied if xp.any(applied != 0) else None, "float64")
+    weights = xp.ones(rows.shape[0]) if weights is None else backend.asarray(weights, "float64")
+    is_gap = xp.isnan(rows.data)
+    values = xp.where(is_gap, 0, rows.data)
+    lost, totals, squares = (
+        _with_values(rows, x).T @ weights for x in (is_gap.astype(float), values, values * values)
+    )
+    sums = xp.stack([weights.sum() - lost, totals, squares])
+    return backend.to_host(applied), backend.to_host(sums)
+
+
+def has_no_value(backend: Backend, block: Array, counted: Host) -> Array:
+    """Mark the rows that are NaN in all the `counted` columns."""
+    xp = backend.xp
+    if is_sparse(block):
+        gaps = _with_values(block, xp.isnan(block.data).astype(float))
+        return gaps @ backend.asarray(counted, "float64") == int(counted.sum())
+    is_gap = block != block
+    return xp.all(is_gap if counted.all() else is_gap | backend.asarray(~counted), axis=1)
+
+
+def fill(
+    backend: Backend, block: Array, mean: Array, scores: Array = None, loadings: Array = None
+) -> Array:
+    """Return a copy of the block with ``mean + scores @ loadings`` in place of each NaN."""
+    xp = backend.xp
+    if not is_sparse(block):
+        if scores is not None:
+            ones = xp.ones_like(scores[:, :1])  # The product then adds the mean.
+            mean = xp.concat([scores, ones], axis=1) @ xp.concat([loadings, mean[None, :]])
+        return backend.fill(backend.asarray(block, precision_of(mean)), mean)
+    values = block.data.astype(mean.dtype)
+    places = xp.nonzero(xp.isnan(values))[0]
+    columns = block.indices[places]
+    values[places] = mean[columns]
+    if scores is not None:
+        rows = xp.searchsorted(block.indptr, places.astype(block.indptr.dtype), side="right") - 1
+        for span in backend.chunks(len(places), len(loadings)):
+            values[places[span]] += (scores[rows[span]] * loadings.T[columns[span]]).sum(axis=1)
+    return _with_values(block, values)
+
+
+def _with_values(block: Array, values: Array) -> Array:
+    return type(block)((values, block.indices, block.indptr), shape=block.shape)

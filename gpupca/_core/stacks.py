@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays.types import Array, Host, Precision
-from . import accuracy, rank
+from . import accuracy, moments, rank
 from .backend import descending_eigh
 from .graded import graded_svd
 from .spectrum import private_generator
@@ -19,10 +19,11 @@ def standardize_stack(
     *,
     center: bool,
     standardize: bool,
+    scale_factor: Array | float,
 ) -> tuple[Array, Array, Array]:
     """Return a float64 stack of shape (m, n, p) as the rows of Z, with its means and scales.
 
-    `weights` has shape (m, n, 1).
+    `weights` has shape (m, n, 1). `scale_factor` multiplies the deviations with ``ddof=0``.
     """
     # About one of its rows, a constant column is exactly 0 and a large mean costs no digits.
     if weights is None:
@@ -40,11 +41,19 @@ def standardize_stack(
     scale = exact_scale = xp.ones_like(mean)
     if standardize:
         deviation = xp.sqrt(average @ (rows * rows))
-        scale, exact_scale = rank.standard_scales(xp, deviation, mean, stored, center)
+        scale, exact_scale = rank.standard_scales(xp, deviation, mean, stored, center, scale_factor)
     if not center:
         rows, mean = stack, xp.zeros_like(mean)
     rows = rows / exact_scale if standardize else rows
     return rows if weights is None else rows * xp.sqrt(weights), mean[:, 0, :], scale[:, 0, :]
+
+
+def weight_totals(weights: Host | None, n_rows: int, ddof: float) -> tuple[Host, Host, Host]:
+    """Return each matrix's weight, effective count and divisor, or one of each for all."""
+    weights = np.ones((1, n_rows)) if weights is None else weights
+    weight = weights.sum(axis=1)
+    effective = moments.effective_count(weight, np.einsum("ij,ij->i", weights, weights))
+    return weight, effective, moments.divisor(weight, effective, ddof)
 
 
 def stack_products(rows: Array) -> Array:

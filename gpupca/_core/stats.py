@@ -26,7 +26,8 @@ class ColumnStats:
     anchor: Host
     offset: Host
     mean: Host
-    #: What users see, and what divides. They differ in a constant column, which centring empties.
+    #: What users see, and what divides. The latter has the columns' weights in it, and is
+    #: infinite in a constant column, which centring empties.
     scale: Host | None
     exact_scale: Host | None
     #: Each column's sum of squares before and after scaling, and the sum of the latter.
@@ -39,7 +40,14 @@ class ColumnStats:
 
     @classmethod
     def of(
-        cls, moments: Moments, precision: Precision, *, center: bool, standardize: bool, ddof: float
+        cls,
+        moments: Moments,
+        precision: Precision,
+        *,
+        center: bool,
+        standardize: bool | str,
+        ddof: float,
+        feature_weight: Host | None = None,
     ) -> Self:
         """Derive the statistics, or refuse data whose variances do not exist in float64."""
         divisor = moments.divisor(ddof)
@@ -47,11 +55,16 @@ class ColumnStats:
             raise too_little_weight(moments.effective_count, ddof)
         anchor, offset, mean = moments.anchor, moments.offset, moments.mean
         unscaled = np.maximum(moments.squares, 0)
-        accuracy.refuse_underflow(mean, unscaled, each_column_counts=standardize)
+        accuracy.refuse_underflow(mean, unscaled, each_column_counts=bool(standardize))
         scale = exact_scale = None
         if standardize:
             deviation = np.sqrt(unscaled / moments.weight)
-            scale, exact_scale = rank.standard_scales(np, deviation, mean, precision, center)
+            factor = (moments.weight / divisor) ** 0.5 if standardize == "correlation" else 1.0
+            scale, exact_scale = rank.standard_scales(
+                np, deviation, mean, precision, center, factor
+            )
+        if feature_weight is not None:
+            exact_scale = (1 if exact_scale is None else exact_scale) / np.sqrt(feature_weight)
         if not center:
             unscaled = unscaled + moments.weight * mean * mean
             anchor = offset = mean = np.zeros_like(mean)

@@ -7,7 +7,6 @@ from numbers import Integral, Real
 from typing import Any, ClassVar
 
 import numpy as np
-from array_api_compat import array_namespace
 from sklearn import get_config
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import metadata_routing
@@ -19,21 +18,26 @@ from sklearn.utils._param_validation import (
 )
 
 from .._arrays.interchange import to_host, viewed
-from .._arrays.tracing import detach, uncompiled
+from .._arrays.tracing import uncompiled
 from .._arrays.types import Array, Host
 from .._backends.choice import parse_device
-from .._core import likelihood, projection
+from .._core import completion, likelihood, projection
+from .._core.completion import Completion
 from .._core.model import Model
 from .._core.projection import Prepare
 from .._plan.options import Options
 from .._runners import open_runner
 from .._runners.outputs import Target
-from .._sources import checks, is_one_shot, with_weights
+from .._sources import blocks_of, checks, is_one_shot, with_weights
 from .._sources.containers import unwrap
+from .._sources.grid import Grid
 from .._sources.source import Source
 from . import features
 from .derived import Derivable
 from .edits import FOR_LIKELIHOOD, FOR_SCORES, FOR_WHITENING
+from .feature_weights import flat_feature_weights
+from .placement import COMPONENT, labelled, numbered, on_grid
+from .refilling import in_container_of
 from .shaping import Form, Reshaping, Shaping, parse_feature_axes
 
 _AS_MATRICES = Shaping()
@@ -66,7 +70,9 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Derivable):  
             None,
         ],
         "device": "no_validation",
-        "standardize": ["boolean"],
+        "standardize": ["boolean", StrOptions({"correlation"})],
+        "missing": [StrOptions({"error", "mean", "iterative"})],
+        "feature_weight": "no_validation",
         "center": ["boolean"],
         "whiten": ["boolean", StrOptions({"zca"})],
         "whiten_eps": [Interval(Real, 0, None, closed="left")],
@@ -87,6 +93,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Derivable):  
     noise_variance_: float
     mean_: Host
     scale_: Host | None
+    var_: Host
     n_components_: int
     n_samples_: int
     n_features_in_: int
@@ -96,6 +103,17 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Derivable):  
     steps_: list[dict[str, Any]]
 
     loadings_ = _Loadings()
+
+    @property
+    def component_maps_(self) -> Any:
+        """The components in the features' shape, with NaN where the data had no value."""
+        state = self._state_with_results()
+        axes = self._model(FOR_SCORES, state).axes
+        grid = state.get("_gpupca_grid", Grid(axes.shape[1:]))
+        maps = np.where(np.isnan(state["mean_"]), np.nan, axes).reshape(len(axes), *grid.shape)
+        if not grid.names:
+            return maps
+        return numbered(on_grid(labelled(maps, (COMPONENT, *grid.names)), grid))
 
     @uncompiled
     def transform(self, X: Any, *, out: Any = None) -> Any:
@@ -121,16 +139,17 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Derivable):  
         array([[10.]])
         """
         (X, restore), shaping = viewed(X), self._shaping()
-        model, source = self._open_to_apply(X, self._needed_to_transform(), shaping)
+        model, source, gaps = self._open_to_apply(X, self._needed_to_transform(), shaping)
+        apply = partial(self._map, source, gaps)
         if out is None:
-            return restore(self._scores(model, partial(self._map, source), shaping))
+            return restore(self._scores(model, apply, shaping))
         if self._gives_frames():
             raise ValueError(
                 "out= cannot hold a frame. Call set_output(transform='default') first."
             )
         layout = shaping.layout_of(_output_form(model), source, model.n_outputs())
         target = Target.checked(out, X, layout, any_length=source.n_rows is None)
-        return self._map(source, partial(projection.scores, model), (model.n_outputs(),), target)
+        return apply(partial(projection.scores, model), (model.n_outputs(),), target)
 
     @uncompiled
     def inverse_transform(self, X: Any) -> Any:
@@ -167,8 +186,44 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Derivable):  
                 f"{'components' if model.rotation() is None else 'features'}. Pass scores, as "
                 "transform returns them."
             )
-        rows = self._map(source, partial(projection.reconstructions, model), model.axes.shape[1:])
+        prepare: Prepare = partial(projection.reconstructions, model)
+        if (gaps := self._completion(state, model)) is not None:
+            prepare = partial(completion.with_blanks, gaps, prepare)
+            source = source.with_gaps(np.ones(source.n_columns, bool))
+        rows = self._map(source, None, prepare, model.axes.shape[1:])
         return restore(shaping.restore(rows, "features"))
+
+    @uncompiled
+    def impute(self, X: Any, *, out: Any = None) -> Any:
+        """Return a copy of X with its gaps filled, as `missing` says.
+
+        A column that had no value in the fit, and a row that has none, stay NaN.
+
+        Parameters
+        ----------
+        X : matrix or blocks of rows, of shape (n_samples, n_features)
+        out : array, memory map, h5py or Zarr array in the shape of X, optional
+            Where to write the result, a block at a time.
+
+        Returns
+        -------
+        The same kind as X
+            Or `out`. Integers with gaps become floats, a store NumPy, and blocks a list.
+
+        Examples
+        --------
+        >>> import gpupca
+        >>> X = [[1, 2], [3, float("nan")], [5, 6]]
+        >>> gpupca.PCA(1, missing="mean").fit(X).impute(X)[1]
+        array([3., 4.])
+        """
+        if self.missing == "error":
+            raise ValueError("impute needs a model fitted with missing='mean' or 'iterative'.")
+        if out is not None:
+            return self._imputed(X, out)
+        if (blocks := blocks_of(X)) is not None:
+            return [in_container_of(block, self._imputed) for block in blocks]
+        return in_container_of(X, self._imputed)
 
     @uncompiled
     def reconstruction_error(self, X: Any) -> Any:
@@ -237,9 +292,11 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Derivable):  
         """
         scores = self.score_samples(X)
         if not isinstance(scores, list):
-            scores = detach(unwrap(scores))
-            return float(array_namespace(scores).mean(scores))
-        return float(np.concatenate([to_host(unwrap(part)).ravel() for part in scores]).mean())
+            scores = [scores]
+        # A row with no value has no likelihood.
+        return float(
+            np.nanmean(np.concatenate([to_host(unwrap(x)).ravel() for x in scores], dtype=float))
+        )
 
     def get_covariance(self) -> Host:
         """Return the model's covariance: the components' variances, and noise elsewhere.
@@ -304,7 +361,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Derivable):  
         return replace(
             tags,
             transformer_tags=replace(tags.transformer_tags, preserves_dtype=["float64", "float32"]),
-            input_tags=replace(tags.input_tags, sparse=True),
+            input_tags=replace(tags.input_tags, sparse=True, allow_nan=self.missing != "error"),
         )
 
     @property
@@ -325,18 +382,34 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Derivable):  
             n_components=self.n_components,
             center=bool(self.center),
             # A subclass that keeps its own scale has done its own standardizing.
-            standardize=bool(self.standardize) and self._owns_scale(state),
+            standardize=self._owns_scale(state) and self.standardize,
+            missing=self.missing,
             ddof=self.ddof,
             device=self.device,
             progress=self.progress,
         )
 
     def _open_to_fit(
-        self, X: Any, sample_weight: Any, shaping: Shaping, *, may_be_empty: bool = False
-    ) -> tuple[Source, Host | None]:
+        self,
+        X: Any,
+        sample_weight: Any,
+        shaping: Shaping,
+        options: Options,
+        *,
+        may_be_empty: bool = False,
+    ) -> tuple[Source, Host | None, Options]:
+        """Return the rows, their weights, and the options with a weight for each column."""
         source = shaping.open(X)
         checks.check_not_empty(None if may_be_empty else source.n_rows, source.n_columns)
-        return with_weights(source, shaping.flat_weights(sample_weight))
+        if self.feature_weight is not None:
+            options = self._with_feature_weights(options, features.described(source))
+        source = source.with_gaps(options.tolerated_gaps(source.n_columns))
+        return *with_weights(source, shaping.flat_weights(sample_weight)), options
+
+    def _with_feature_weights(self, options: Options, columns: dict[str, Any]) -> Options:
+        if self.feature_weight is None:
+            return options
+        return replace(options, feature_weight=flat_feature_weights(self.feature_weight, columns))
 
     def _refuse_one_shot(self, X: Any) -> None:
         if is_one_shot(X):
@@ -358,7 +431,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Derivable):  
 
     def _open_to_apply(
         self, X: Any, needed: tuple[str, ...], shaping: Shaping
-    ) -> tuple[Model, Source]:
+    ) -> tuple[Model, Source, Completion | None]:
         state = self._state_with_results()
         model, source = self._model(needed, state), shaping.open(X)
         checks.check_not_empty(source.n_rows, source.n_columns)
@@ -367,7 +440,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Derivable):  
             raise ValueError(
                 f"X has {source.n_columns} features, and components_ has {model.axes.shape[1]}."
             )
-        return model, source
+        return model, source, self._completion(state, model)
 
     def _scores(self, model: Model, apply: Callable[..., Array], shaping: Shaping) -> Any:
         """Return what `transform` does, given a function like `Runner.map`."""
@@ -380,16 +453,33 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Derivable):  
 
     def _for_each_sample(self, prepare: Callable[..., Any], needed: tuple[str, ...], X: Any) -> Any:
         (X, restore), shaping = viewed(X), self._shaping()
-        model, source = self._open_to_apply(X, needed, shaping)
-        return restore(shaping.restore(self._map(source, partial(prepare, model), ()), "value"))
+        model, source, gaps = self._open_to_apply(X, needed, shaping)
+        values = self._map(source, gaps, partial(prepare, model), ())
+        return restore(shaping.restore(values, "value"))
+
+    def _imputed(self, X: Any, out: Any = None) -> Any:
+        """Return `impute`'s values as a dense array."""
+        (X, restore), shaping = viewed(X), self._shaping()
+        _, source, gaps = self._open_to_apply(X, FOR_SCORES, shaping)
+        assert gaps is not None
+        source, width = source.with_gaps(gaps.tolerated), source.n_columns
+        apply = partial(self._map, source, None, partial(completion.imputations, gaps), (width,))
+        if out is None:
+            return restore(shaping.restore(apply(), "features"))
+        layout = shaping.layout_of("features", source, width)
+        return apply(Target.checked(out, X, layout, any_length=source.n_rows is None))
 
     def _map(
         self,
         source: Source,
+        gaps: Completion | None,
         prepare: Prepare,
         row_shape: tuple[int, ...],
         out: Target | None = None,
     ) -> Any:
+        if gaps is not None:
+            prepare = partial(completion.after_filling, gaps, prepare)
+            source = source.with_gaps(gaps.tolerated)
         # A model that was fitted on the CPU has given its warning.
         warn = self._raw_state().get("device_") != "cpu"
         with open_runner(

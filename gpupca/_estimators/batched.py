@@ -191,7 +191,7 @@ def batched_pca(
     *,
     sample_weight: Any = None,
     device: Any = "auto",
-    standardize: bool = False,
+    standardize: bool | str = False,
     center: bool = True,
     whiten: bool | str = False,
     whiten_eps: float = 0.0,

@@ -3,6 +3,7 @@
 from copy import deepcopy
 from typing import Any, Self
 
+from .._core.model import Model
 from .._sources.grid import Grid
 from .edits import FOR_LIKELIHOOD, FOR_WHITENING
 from .shaping import parse_feature_axes
@@ -33,7 +34,11 @@ class Derivable(Stateful):
         >>> full.truncate(2).components_.shape, full.truncate(0.9).n_components_
         ((2, 3), 1)
         """
-        state = self._state_with_results()
+        if "imputation_noise_" in (state := self._state_with_results()):
+            raise ValueError(
+                "With missing='iterative' the filled values depend on n_components, so no fit "
+                "would give the truncation. Fit again, or fit a plain PCA to impute(X)."
+            )
         results = truncated_results(state, self._model(FOR_WHITENING, state), n_components)
         # A stream's rows are never changed, so both models may hold them.
         shared = {name: state[name] for name in ("_seen", "device") if name in state}
@@ -65,7 +70,7 @@ class Derivable(Stateful):
             "a PyTorch layer would leave it out. Wrap the base class's layer"
         )
         state = self._state_with_results()
-        model = self._model(self._needed_to_transform(), state)
+        model = self._model_to_export(state)
         axes = self._feature_positions(state) or (-1,)
         shape = self._fitted_grid(state, model).shape if self.feature_axes is not None else None
         return PCALayer(model, axes, shape or model.axes.shape[1:])
@@ -97,10 +102,19 @@ class Derivable(Stateful):
                 "scikit-learn reads it by rows. Call set_params(feature_axes=None) first, and give "
                 "the result matrices with one sample a row."
             )
-        model = self._model(self._needed_to_transform(), state)
+        model = self._model_to_export(state)
         if all(name in state for name in FOR_LIKELIHOOD):  # Any components that were cut join it.
             model = model._replace(noise=self._model(FOR_LIKELIHOOD, state).noise)
         return equivalent(self._stored_name, model, state)
+
+    def _model_to_export(self, state: dict[str, Any]) -> Model:
+        model = self._model(self._needed_to_transform(), state)
+        if self.missing != "error":
+            raise ValueError(
+                f"An exported model cannot fill gaps, as missing={self.missing!r} does. Call "
+                "set_params(missing='error') first, and give it rows that are finite throughout."
+            )
+        return model
 
     def _feature_positions(self, state: dict[str, Any]) -> tuple[int, ...]:
         """Return `feature_axes` as positions. Names stand where they did in the fit."""

@@ -64,6 +64,14 @@ def current_model(
     axes = axes if axes.dtype.kind == "f" else axes.astype(float)
     mean = _for_each_feature("mean_", state["mean_"], axes)
     scale = None if scale is None else _for_each_feature("scale_", scale, axes)
+    live = None
+    if "feature_weight_" in state:
+        weights = _for_each_feature("feature_weight_", state["feature_weight_"], axes)
+        if not weights.all():
+            live = weights > 0
+            mean = np.where(np.isnan(mean) & ~live, 0, mean)
+        if not np.isin(weights, (0, 1)).all():
+            scale = (1 if scale is None else scale) / np.sqrt(np.where(weights > 0, weights, 1))
     variances = np.asarray(state.get("explained_variance_", ()))
     noise = float(state.get("noise_variance_", 0))
     if "explained_variance_" in needed:
@@ -74,7 +82,7 @@ def current_model(
     n_spare = len(variances) - len(axes)
     smallest = variances[n_spare:] if n_spare >= 0 else None
     n_rows = state.get("n_samples_") or axes.shape[1]
-    model = Model(mean, scale, axes, smallest, noise, whiten, n_rows, precision_of(axes), eps)
+    model = Model(mean, scale, axes, smallest, noise, whiten, n_rows, precision_of(axes), eps, live)
     return likelihood.diagonalized(model) if "noise_variance_" in needed else model
 
 

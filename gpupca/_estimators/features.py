@@ -21,6 +21,12 @@ def attributes(source: Source) -> dict[str, Any]:
     return attributes_in(dict(zip(_ATTRIBUTES, values, strict=True)))
 
 
+def described(source: Source) -> dict[str, Any]:
+    """Return those attributes as a model of this source would have them, with the width."""
+    present = {name: value for name, value in attributes(source).items() if value is not DROP}
+    return present | {"n_features_in_": source.n_columns}
+
+
 def attributes_in(state: dict[str, Any]) -> dict[str, Any]:
     """Return the same attributes as another model has them."""
     return {name: DROP if state.get(name) is None else state[name] for name in _ATTRIBUTES}

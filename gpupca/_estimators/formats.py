@@ -15,15 +15,21 @@ State: TypeAlias = dict[str, Any]
 FORMAT = 2
 
 #: The parameters that format 1 lacks, with the values that its models have.
-LATER_PARAMETERS = {"feature_axes": None, "whiten_eps": 0.0}
+LATER_PARAMETERS = {
+    "feature_axes": None,
+    "feature_weight": None,
+    "missing": "error",
+    "max_rounds": 300,
+    "whiten_eps": 0.0,
+}
 _SHARED = (
     *("n_components", "device", "standardize", "center", "whiten", "ddof", "progress", "copy"),
-    *LATER_PARAMETERS,
+    *("feature_axes", "feature_weight", "missing", "whiten_eps"),
 )
 PARAMETERS = {
     "PCA": (
         *_SHARED,
-        *("svd_solver", "tol", "random_state"),
+        *("svd_solver", "tol", "random_state", "max_rounds"),
         *("iterated_power", "n_oversamples", "power_iteration_normalizer"),
     ),
     "IncrementalPCA": (*_SHARED, "batch_size"),
@@ -47,6 +53,13 @@ RESULTS: dict[str, tuple[str, tuple[Any, ...]]] = {
     "n_samples_": ("count", ()),
     "solver_": ("text", ()),
 }
+#: The results that only some options give.
+OPTIONAL: dict[str, tuple[str, tuple[Any, ...]]] = {
+    "feature_weight_": ("variance", ("p",)),
+    "fill_values_": ("real", ("p",)),
+    "imputation_noise_": ("variance", ()),
+    "n_rounds_": ("count", ()),
+}
 RECORD = {
     "record.variances": ("variance", (None,)),
     "record.noise": ("variance", ()),
@@ -68,6 +81,8 @@ MOMENTS = {
     "moments.energy": ("variance", ("p",)),
     "moments.dtype": ("text", ()),
 }
+GAPS = {"gaps.columns": ("count", ("p",)), "gaps.observed": ("variance", ("p",))}
+GAP_MATRICES = {"gaps.cross": ("real", ("p", "p")), "gaps.pairs": ("variance", ("p", "p"))}
 
 
 class InvalidStateError(ValueError):
@@ -82,6 +97,12 @@ def check(kind: str, state: State) -> None:
     if streaming:  # Its results can be solved for, so only those that are there must be right.
         wanted = {key: rule for key, rule in wanted.items() if key in state}
         wanted |= MOMENTS | {"moments.scatter": ("real", ("p",) * (1 if "rows.0" in state else 2))}
+    wanted |= {key: rule for key, rule in OPTIONAL.items() if key in state}
+    wanted |= {"var_": STREAM["var_"]} if "var_" in state else {}
+    if "gaps.columns" in state:
+        wanted |= GAPS | ({} if "rows.0" in state else GAP_MATRICES)
+    if "gaps.columns" in state or "feature_weight_" in state:
+        state = _without_gaps(state)
     wanted |= STREAM if kind == "IncrementalPCA" else {}
     wanted |= RECORD if any(key.startswith("record.") for key in state) else {}
     for key, (rule, shape) in wanted.items():
@@ -103,6 +124,12 @@ def check(kind: str, state: State) -> None:
         _check_stream(kind, state, width)
     if "feature_shape_" in state:
         _check_grid(state, width)
+
+
+def _without_gaps(state: State) -> State:
+    """Put 0 for NaN where a column had no value, or where a row that was kept has a gap."""
+    keys = {"mean_", "var_", "fill_values_", *row_keys(state)} & state.keys()
+    return state | {key: np.where(state[key] != state[key], 0, state[key]) for key in keys}
 
 
 def _check_value(state: State, key: str, rule: str, shape: tuple[Any, ...]) -> None:

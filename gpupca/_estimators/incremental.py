@@ -13,7 +13,9 @@ from sklearn.utils import metadata_routing
 from sklearn.utils._param_validation import Interval
 
 from .._core.moments import Moments
-from .._fit import fitting
+from .._fit_incomplete import fitting_any
+from .._plan.columns import LiveColumns
+from .._plan.options import Options
 from .._sources import checks
 from . import features, formats
 from .base import Estimator
@@ -21,9 +23,9 @@ from .seen import Seen, join, take
 from .stateful import DROP
 
 #: The attributes that wait for the eigensolve.
-_RESULTS = (*formats.RESULTS, "steps_")
+_RESULTS = (*formats.RESULTS, *formats.OPTIONAL, "steps_")
 #: The parameters on which the results depend.
-_SETTINGS = ("n_components", "center", "standardize", "ddof")
+_SETTINGS = ("n_components", "center", "standardize", "ddof", "feature_weight", "missing")
 
 #: Each model takes one batch at a time. The locks live here, since none can be copied or pickled.
 _locks: dict[int, Any] = {}
@@ -42,8 +44,10 @@ class IncrementalPCA(Estimator):
     ----------
     n_components, device, feature_axes, standardize, center, whiten, whiten_eps, ddof
         As for `PCA`.
-    progress, copy
+    feature_weight, progress, copy
         As for `PCA`.
+    missing : "error" or "mean"
+        With "mean", each gap counts as the mean of its column over all the batches.
     batch_size : int or None
         Recorded as `batch_size_` for scikit-learn's sake. It cannot change the result.
 
@@ -51,8 +55,6 @@ class IncrementalPCA(Estimator):
     ----------
     components_, explained_variance_, explained_variance_ratio_, singular_values_, loadings_
         As for `PCA`, and so are its other attributes.
-    var_ : ndarray of shape (n_features,)
-        Each column's variance, with ``ddof=0``.
     n_samples_seen_ : int
         The rows of positive weight so far.
     batch_size_ : int
@@ -82,7 +84,9 @@ class IncrementalPCA(Estimator):
         batch_size: int | None = None,
         device: Any = "auto",
         feature_axes: Any = None,
-        standardize: bool = False,
+        feature_weight: Any = None,
+        missing: str = "error",
+        standardize: bool | str = False,
         center: bool = True,
         whiten: bool | str = False,
         whiten_eps: float = 0.0,
@@ -94,6 +98,8 @@ class IncrementalPCA(Estimator):
         self.batch_size = batch_size
         self.device = device
         self.feature_axes = feature_axes
+        self.feature_weight = feature_weight
+        self.missing = missing
         self.standardize = standardize
         self.center = center
         self.whiten = whiten
@@ -125,8 +131,8 @@ class IncrementalPCA(Estimator):
         >>> gpupca.IncrementalPCA(2).fit(np.eye(4) for _ in range(5)).n_samples_seen_
         20
         """
-        options = self._options()
-        source, weights = self._open_to_fit(X, sample_weight, self._shaping())
+        options, shaping = self._options(), self._shaping()
+        source, weights, options = self._open_to_fit(X, sample_weight, shaping, options)
         options.check_shape(source.n_rows or np.inf, source.n_columns)
         columns = features.attributes(source)
         with self._batch_lock():
@@ -137,11 +143,11 @@ class IncrementalPCA(Estimator):
                     raise
             else:
                 if seen is None:
-                    raise checks.no_weight()
+                    raise checks.no_weight() if source.gaps is None else checks.no_values()
                 options.check_shape(seen.moments.count, source.n_columns)
                 seen.column_stats(options)  # No later batch will mend what this refuses.
                 return self._adopt(seen, columns)
-            with fitting(source.counted(), weights, options, warn=False) as (fit, _):
+            with fitting_any(source.counted(), weights, options, warn=False) as (fit, _):
                 results = self._fit_attributes(fit) | self._stream_attributes(fit.moments)
                 self._replace_state(results | columns | {"_seen": DROP})
         return self
@@ -192,8 +198,10 @@ class IncrementalPCA(Estimator):
         >>> gpupca.IncrementalPCA().partial_fit([[1]]).partial_fit([[3]]).explained_variance_
         array([2.])
         """
-        options = self._options()
-        source, weights = self._open_to_fit(X, sample_weight, self._shaping(), may_be_empty=True)
+        options, shaping = self._options(), self._shaping()
+        source, weights, options = self._open_to_fit(
+            X, sample_weight, shaping, options, may_be_empty=True
+        )
         with self._batch_lock():
             earlier, state = self._resumed(), self._raw_state()
             if earlier is not None:
@@ -239,6 +247,8 @@ class IncrementalPCA(Estimator):
             if earlier is not None:
                 features.check_other_model(self._raw_state(), theirs)
             options.check_shape(np.inf, theirs["n_features_in_"])
+            options = self._with_feature_weights(options, theirs)
+            LiveColumns.of(added.moments, options)  # It refuses gaps that this model does not take.
             return self._adopt(join(earlier, added, options), columns if earlier is None else {})
 
     # The lazy solve
@@ -255,7 +265,7 @@ class IncrementalPCA(Estimator):
         if name == "scale_" and not (self.standardize and seen.moments.count > 1):
             return None
         if name == "mean_" and "_gpupca_record" not in state:
-            return state.setdefault(name, seen.moments.mean * self.center)
+            return state.setdefault(name, seen.moments.observed_means() * self.center)
         results = self._state_with_results()
         return results[name] if name in results else object.__getattribute__(self, name)
 
@@ -283,17 +293,26 @@ class IncrementalPCA(Estimator):
     def _state_with_results(self) -> dict[str, Any]:
         state = self._raw_state()
         if "_seen" in state and "_gpupca_record" not in state:
-            seen, options = state["_seen"], self._options()
+            seen, options = state["_seen"], self._with_feature_weights(self._options(), state)
             try:
                 seen.column_stats(options)
             except ValueError as error:
                 raise NotFittedError(f"The batches so far cannot be solved. {error}") from None
             # No lock is held, so a fork cannot inherit one. Threads that race solve twice.
             for name, value in self._fit_attributes(seen.solve(options)).items():
-                state.setdefault(name, value)
+                if value is not DROP:
+                    state.setdefault(name, value)
         return state
 
     # State
+
+    def _options(self) -> Options:
+        if self.missing == "iterative":
+            raise ValueError(
+                "missing='iterative' reads all the rows in every round, and IncrementalPCA keeps "
+                "only their moments. Use PCA, with a list of the batches, or missing='mean'."
+            )
+        return super()._options()
 
     def _batch_lock(self) -> Any:
         if id(self) not in _locks:
@@ -330,7 +349,7 @@ class IncrementalPCA(Estimator):
     def _stream_attributes(self, moments: Moments) -> dict[str, Any]:
         columns = len(moments.anchor)
         return {
-            "var_": np.maximum(moments.squares, 0) / moments.weight,
+            "var_": moments.variances(),
             "n_samples_seen_": moments.count,
             "_gpupca_assigned": DROP,
             "n_features_in_": columns,

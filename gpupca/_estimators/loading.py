@@ -41,6 +41,7 @@ def load(path: str | os.PathLike[str], device: Any = "auto") -> Any:
     version, kind, parameters, fitted = archive.read(path)
     if isinstance(parameters.get("feature_axes"), list):  # JSON has no tuple.
         parameters["feature_axes"] = tuple(parameters["feature_axes"])
+    parameters["feature_weight"] = fitted.get("parameters.feature_weight")
     model = {"PCA": PCA, "IncrementalPCA": IncrementalPCA}[kind](**parameters | {"device": device})
     if version > 1:  # `save` refuses a value that its own release does not take.
         try:

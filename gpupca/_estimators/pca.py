@@ -9,14 +9,16 @@ import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from .._arrays.tracing import needs_gradient
-from .._fit import SOLVERS, Fit, fit_covariance, fitting
+from .._fit import SOLVERS, Fit, fit_covariance
+from .._fit_incomplete import fitting_any
 from .._plan.options import Options
+from .._sources import checks, is_one_shot, open_source
 from .._sources.arrays import host_array
 from .._sources.grid import Grid
 from .._sources.source import Source
 from . import features
 from .base import Estimator
-from .shaping import Shaping, parse_feature_axes
+from .shaping import parse_feature_axes
 
 
 class PCA(Estimator):
@@ -35,8 +37,16 @@ class PCA(Estimator):
         The axes that hold the features, by position or by a DataArray's dimension names. All others
         are samples: -1 for (batch, tokens, width), 1 for (N, C, H, W), (1, 2) for a stack of
         images. With None, X is a matrix.
-    standardize : bool
-        Scale each column to unit variance first, as `StandardScaler` does.
+    feature_weight : array in the shape of the features, or None
+        Each column is multiplied by the root of its weight, after any standardizing. 0 drops it.
+    missing : "error", "mean" or "iterative"
+        What NaN, NA and masked entries get: a refusal, their column's mean, or the estimates of
+        regularized iterative PCA, which needs a count of components.
+    max_rounds : int
+        The most rounds that "iterative" takes before it warns.
+    standardize : bool or "correlation"
+        Scale each column to unit variance first: as `StandardScaler` does, or with this model's
+        `ddof`, so that the variances are the correlation matrix's eigenvalues.
     center : bool
         If False, decompose the raw second moments, as a truncated SVD does.
     whiten : bool or "zca"
@@ -72,6 +82,16 @@ class PCA(Estimator):
         In float64.
     scale_ : ndarray of shape (n_features,) or None
         The columns' standard deviations, with `standardize`.
+    var_ : ndarray of shape (n_features,)
+        Each column's variance, with ``ddof=0`` and its gaps filled.
+    component_maps_ : array of shape (n_components, *feature_shape_)
+        `components_` in the features' shape: a DataArray after one with `feature_axes`.
+    feature_weight_ : ndarray of shape (n_features,)
+        Only with weights, or with columns that have no value, whose weight is 0.
+    fill_values_ : ndarray of shape (n_features,)
+        Only with `missing`: the mean of each column's observed values.
+    imputation_noise_, n_rounds_ : float, int
+        Only with ``missing="iterative"``: its noise variance, and the rounds that it took.
     n_components_, n_samples_, n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
         Only after a table whose columns are named by strings.
@@ -93,6 +113,7 @@ class PCA(Estimator):
     __module__ = "gpupca"
     _stored_name = "PCA"
     _parameter_constraints: ClassVar[dict[str, Any]] = Estimator._parameter_constraints | {
+        "max_rounds": [Interval(Integral, 1, None, closed="left")],
         "svd_solver": [StrOptions({"auto", "randomized", "arpack", *SOLVERS})],
         "tol": [Interval(Real, 0, None, closed="left")],
         "random_state": ["random_state", np.random.Generator],
@@ -107,7 +128,10 @@ class PCA(Estimator):
         *,
         device: Any = "auto",
         feature_axes: Any = None,
-        standardize: bool = False,
+        feature_weight: Any = None,
+        missing: str = "error",
+        max_rounds: int = 300,
+        standardize: bool | str = False,
         center: bool = True,
         whiten: bool | str = False,
         whiten_eps: float = 0.0,
@@ -124,6 +148,9 @@ class PCA(Estimator):
         self.n_components = n_components
         self.device = device
         self.feature_axes = feature_axes
+        self.feature_weight = feature_weight
+        self.missing = missing
+        self.max_rounds = max_rounds
         self.standardize = standardize
         self.center = center
         self.whiten = whiten
@@ -160,8 +187,13 @@ class PCA(Estimator):
         array([[0.6, 0.8]])
         """
         options = self._solver_options()
-        source, weights = self._open_to_fit(X, sample_weight, self._shaping())
-        with fitting(source, weights, options) as (fit, _):
+        if self.missing == "iterative" and is_one_shot(X):
+            raise ValueError(
+                f"missing='iterative' reads X in every round, and a {type(X).__name__} is read "
+                "only once. Pass a list of the blocks, or missing='mean'."
+            )
+        source, weights, options = self._open_to_fit(X, sample_weight, self._shaping(), options)
+        with fitting_any(source, weights, options) as (fit, _):
             return self._adopt(fit, source)
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
@@ -186,15 +218,19 @@ class PCA(Estimator):
         """
         self._refuse_one_shot(X)
         options, shaping = self._solver_options(), self._shaping()
-        source, weights = self._open_to_fit(X, sample_weight, shaping)
+        source, weights, options = self._open_to_fit(X, sample_weight, shaping, options)
         with (
             self._restored_on_failure(),
-            fitting(source, weights, options, will_reread=True) as (fit, runner),
+            fitting_any(source, weights, options, will_reread=True) as (fit, runner),
         ):
             model = self._adopt(fit, source)._model(self._needed_to_transform())
             # A fit works outside the graph of gradients, and the scores must stay in it.
-            apply = partial(self._map, source) if needs_gradient(source.example) else runner.map
-            return self._scores(model, apply, shaping)
+            if runner is None or needs_gradient(source.example):
+                gaps = self._completion(self._raw_state(), model)
+                return self._scores(
+                    model, partial(self._map, replace(source, gaps=None), gaps), shaping
+                )
+            return self._scores(model, runner.map, shaping)
 
     def fit_covariance(self, C: Any, *, n_samples: int, mean: Any = None) -> Self:
         """Find the components of rows that are known only by their covariance matrix.
@@ -220,11 +256,15 @@ class PCA(Estimator):
         >>> pca.explained_variance_.round(3)
         array([5.562, 1.438])
         """
-        options, (source, _) = self._options(), self._open_to_fit(C, None, Shaping())
+        options, source = self._options(), open_source(C)
+        checks.check_not_empty(source.n_rows, source.n_columns)
+        if self.missing == "iterative":
+            raise ValueError("missing='iterative' needs rows. Pass them to fit, or use 'mean'.")
         if self.feature_axes is not None:
             source, mean = self._with_shape_of_mean(source, mean)
         if not isinstance(n_samples, Integral):
             raise TypeError(f"n_samples={n_samples!r} is not an integer. Pass the number of rows.")
+        options = self._with_feature_weights(options, features.described(source))
         options.check_shape(n_samples, source.n_columns)
         return self._adopt(fit_covariance(source, int(n_samples), mean, options), source)
 
@@ -245,8 +285,14 @@ class PCA(Estimator):
 
     def _solver_options(self) -> Options:
         options, power = self._options(), self.iterated_power
+        if self.missing == "iterative" and options.count is None:
+            raise ValueError(
+                f"missing='iterative' needs a count of components, and n_components is "
+                f"{self.n_components!r}. Pass an integer: a fit with 'mean' helps to choose."
+            )
         return replace(
             options,
+            max_rounds=self.max_rounds,
             solver="krylov" if self.svd_solver in ("randomized", "arpack") else self.svd_solver,  # type: ignore[arg-type]
             tol=self.tol,
             seed=self._seed(),

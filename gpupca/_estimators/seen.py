@@ -13,12 +13,15 @@ from .._core.backend import Backend
 from .._core.moments import Moments
 from .._core.spectrum import orient, orthonormalize, private_generator
 from .._core.stats import ColumnStats
-from .._fit import Fit, fit_scatter, fitting, runner_to_fit
+from .._fit import Fit, runner_to_fit
+from .._fit_incomplete import fit_moments, fitting_any
+from .._plan.columns import LiveColumns
 from .._plan.options import Options
 from .._plan.plan import REREAD, plan_for
 from .._runners import kept, open_runner
 from .._runners.local import Runner
 from .._solvers.first_pass import read_moments
+from .._solvers.missing import read_observed
 from .._sources import checks
 from .._sources.source import Description, Source
 
@@ -50,6 +53,10 @@ class Seen:
         """Return the moments of the rows that are not kept, if there are any."""
         return self.before if self.rows else self.moments
 
+    def kept_rows(self) -> Source:
+        gaps = self.moments.gaps
+        return kept.reopen(self.rows, None if gaps is None else gaps.columns)
+
     def on_host(self) -> "Seen":
         """Return the same rows as a file holds them: all kept, or all in the scatter."""
         seen = self._caught_up("cpu")
@@ -60,20 +67,22 @@ class Seen:
         """Add any waiting rows to the scatter."""
         if self.before is None:
             return self
-        with open_runner(kept.reopen(self.rows), self.weights, device, False, warn=False) as runner:
+        with open_runner(self.kept_rows(), self.weights, device, False, warn=False) as runner:
             earlier = Seen(self.before, self.precision)
-            seen = _add_to_scatter(_read_scatter(runner), earlier, runner.backend)
+            seen = _add_to_scatter(_reread_scatter(runner), earlier, runner.backend)
         return replace(seen, device_name=self.device_name)
 
     def column_stats(self, options: Options) -> ColumnStats:
         """Apply the options, or raise ValueError if these rows cannot serve them."""
-        n_columns = len(self.moments.anchor)
+        columns = LiveColumns.of(self.moments, options)
+        moments, options = columns.narrowed(columns.moments), columns.options
+        n_columns = len(moments.anchor)
         options.check_shape(np.inf, n_columns)
         # Axes are defined past the rank, so a count need not wait for that many rows.
         uncounted = options if options.count is None else replace(options, n_components=None)
         uncounted.check_shape(self.moments.count, n_columns)
         with np.errstate(all="ignore"):
-            return options.column_stats(self.moments, self.precision)
+            return options.column_stats(moments, self.precision)
 
     def solve(self, options: Options) -> Fit:
         device = device_to_resume(options.device, self.device_name)
@@ -82,10 +91,12 @@ class Seen:
         stats, count = self.column_stats(options), options.count or 0
         options = replace(options, device=device, progress=False)
         if not self.rows:
-            return fit_scatter(stats, options)
+            with np.errstate(all="ignore"):
+                return fit_moments(self.moments, self.precision, options)
         if count > stats.most_components:
             options = replace(options, n_components=stats.most_components)
-        with fitting(kept.reopen(self.rows), self.weights, options, warn=False) as (fit, _):
+        source = kept.reopen(self.rows, options.tolerated_gaps(len(self.moments.anchor)))
+        with fitting_any(source, self.weights, options, warn=False) as (fit, _):
             return _padded(fit, count) if count > stats.most_components else fit
 
 
@@ -99,12 +110,11 @@ def take(
         held = sum(map(interchange.stored_bytes, earlier.rows)) if earlier else 0
         blocks, source = kept.copy_if_smaller(source, held)
         if blocks is not None:
-            return _keep_rows(earlier, blocks, weights, options, warn=warn)
-    data = source.describe()._replace(rereadable=False)
+            return _keep_rows(earlier, blocks, source.gaps, weights, options, warn=warn)
+    data = source.describe_one_pass()
     with runner_to_fit(source, weights, data, options, warn=warn) as runner:
         runner.reserve(plan_for(data, options, runner.backend)[0].memory)
-        # No local holds the working scatter, so that its memory goes back with the rest.
-        return _add_to_scatter(_read_scatter(runner), earlier, runner.backend)
+        return _add_rows(runner, options, earlier)
 
 
 def join(earlier: Seen | None, other: Seen, options: Options) -> Seen:
@@ -113,18 +123,37 @@ def join(earlier: Seen | None, other: Seen, options: Options) -> Seen:
         return other
     other = other if other.before is None else other.on_host()
     if other.rows:
-        seen = take(earlier, kept.reopen(other.rows), other.weights, options, warn=False)
-        assert seen is not None
-        return seen
+        seen = take(earlier, other.kept_rows(), other.weights, options, warn=False)
+        return seen or earlier
     host, order = host_backend(), len(other.moments.anchor)
     plan_for(Description(order, order, other.precision, rereadable=False), options, host)
     with host.active():
-        moments = replace(other.moments, scatter=np.array(host.load(other.moments.scatter)))
+        moments = other.moments.moved(lambda matrix: np.array(host.load(matrix)))
         return _add_to_scatter(replace(other, moments=moments), earlier, host)
 
 
-def _read_scatter(runner: Runner) -> Seen:
-    moments = read_moments(runner, "float64", with_scatter=True)
+def _read(
+    runner: Runner, counted: Host | None, *, with_scatter: bool
+) -> tuple[Moments | None, Host | None]:
+    """Do as `read_observed`, for rows with or without gaps."""
+    if runner.source.gaps is None:
+        return read_moments(runner, "float64", with_scatter=with_scatter), runner.weights
+    return read_observed(runner, counted, "float64", with_scatter=with_scatter)
+
+
+def _add_rows(runner: Runner, options: Options, earlier: Seen | None) -> Seen | None:
+    """It returns before the runner ends, so the working scatter's memory goes with the rest."""
+    counted = options.counted_columns(runner.source.n_columns)
+    if (moments := _read(runner, counted, with_scatter=True)[0]) is None:
+        return None
+    new = Seen(moments, runner.precision, runner.device_name)
+    return _add_to_scatter(new, earlier, runner.backend)
+
+
+def _reread_scatter(runner: Runner) -> Seen:
+    """Form the scatter of rows that were kept, all of which count."""
+    moments, _ = _read(runner, None, with_scatter=True)
+    assert moments is not None
     return Seen(moments, runner.precision, runner.device_name)
 
 
@@ -134,17 +163,23 @@ def _add_to_scatter(new: Seen, earlier: Seen | None, backend: Backend) -> Seen:
     if earlier is not None:
         precision = wider(precision, earlier.precision)
         if earlier.rows:
-            runner = Runner(kept.reopen(earlier.rows), backend, earlier.weights)
-            moments = moments.absorb(_read_scatter(runner).moments, backend)
+            runner = Runner(earlier.kept_rows(), backend, earlier.weights)
+            moments = moments.absorb(_reread_scatter(runner).moments, backend)
         if (before := earlier.with_scatter()) is not None:
-            moments = moments.absorb(replace(before, scatter=backend.load(before.scatter)), backend)
-    return Seen(replace(moments, scatter=backend.keep(moments.scatter)), precision, new.device_name)
+            moments = moments.absorb(before.moved(backend.load), backend)
+    return Seen(moments.moved(backend.keep), precision, new.device_name)
 
 
 def _keep_rows(
-    earlier: Seen | None, blocks: list[Array], weights: Host | None, options: Options, *, warn: bool
+    earlier: Seen | None,
+    blocks: list[Array],
+    gaps: Host | None,
+    weights: Host | None,
+    options: Options,
+    *,
+    warn: bool,
 ) -> Seen | None:
-    batch = kept.reopen(blocks)
+    batch = kept.reopen(blocks, gaps)
     checks.check_weight_count(weights, batch.n_rows)
     if weights is not None and not weights.any():
         return None
@@ -158,7 +193,11 @@ def _keep_rows(
     with runner_to_fit(batch, weights, description, options, warn=warn) as runner:
         if before is None:
             _refuse_unsolvable(description, options, runner.backend)
-        moments = read_moments(runner, "float64", with_scatter=False)
+        moments, weights = _read(
+            runner, options.counted_columns(batch.n_columns), with_scatter=False
+        )
+        if moments is None:
+            return None
         rows, weights = kept.weighted_rows(blocks, weights)
         if earlier is None:
             return Seen(moments, batch.precision, runner.device_name, rows, weights)
@@ -182,6 +221,7 @@ def _padded(fit: Fit, count: int) -> Fit:
     known = fit.attributes["components_"]
     extra = count - len(known)
     spare = private_generator(1).standard_normal((extra, known.shape[1]))
+    spare *= fit.attributes.get("feature_weight_", 1) > 0
     axes = orient(np, orthonormalize(host_backend(), np.concatenate([known, spare]))[len(known) :])
     padded = {
         "components_": np.concatenate([known, axes], dtype=known.dtype),

@@ -12,11 +12,14 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from .._backends.choice import device_name
+from .._core.completion import Completion
+from .._core.imputation import Factors
 from .._core.model import Model
 from .._fit import Fit
 from .._plan.options import Options
 from .._sources.grid import Grid
 from . import archive, edits, formats, storage
+from .feature_weights import storable
 from .shaping import parse_feature_axes
 
 #: Stands for an attribute that `_replace_state` is to remove.
@@ -32,7 +35,9 @@ class Stateful(BaseEstimator):  # type: ignore[misc]
     _stored_name: ClassVar[str]
     device: Any
     feature_axes: Any
-    standardize: bool
+    feature_weight: Any
+    missing: str
+    standardize: bool | str
     whiten: bool | str
     whiten_eps: float
 
@@ -69,6 +74,8 @@ class Stateful(BaseEstimator):  # type: ignore[misc]
         if hasattr(parameters.get("random_state"), "bytes"):  # A generator has no portable form.
             parameters["random_state"] = None
         fitted = storage.fitted_part(state)
+        if parameters.pop("feature_weight") is not None:
+            fitted["parameters.feature_weight"] = storable(self.feature_weight, state)
         if "components_" in fitted:  # A model that was put together by hand may lack these.
             width = np.shape(fitted["components_"])[-1]
             fitted = {"n_features_in_": width, "device_": "cpu", "solver_": ""} | fitted
@@ -84,7 +91,9 @@ class Stateful(BaseEstimator):  # type: ignore[misc]
         version = state.get("gpupca.format", 1)
         if version > formats.FORMAT:
             raise archive.newer("This pickle", f"format {version}")
-        _DICT.__set__(self, formats.LATER_PARAMETERS | storage.from_state(version, state))
+        own = formats.PARAMETERS[self._stored_name]
+        defaults = {name: x for name, x in formats.LATER_PARAMETERS.items() if name in own}
+        _DICT.__set__(self, defaults | storage.from_state(version, state))
 
     def _raw_state(self) -> dict[str, Any]:
         """Return the attributes as they stand. A fit puts another dict in this one's place."""
@@ -112,7 +121,8 @@ class Stateful(BaseEstimator):  # type: ignore[misc]
     def _fit_attributes(self, fit: Fit) -> dict[str, Any]:
         """Return what a fit sets."""
         record = edits.Record.of(fit.attributes, fit.noise_directions)
-        attributes = fit.attributes | {"_gpupca_record": record}
+        attributes = dict.fromkeys(formats.OPTIONAL, DROP) | fit.attributes
+        attributes["_gpupca_record"] = record
         if not self._owns_scale(self._raw_state()):
             del attributes["scale_"]
         return attributes
@@ -128,6 +138,29 @@ class Stateful(BaseEstimator):  # type: ignore[misc]
             self._options()  # They were set after the fit, and this says which is wrong.
         scale = self._applied_scale(state)
         return edits.current_model(state, needed, scale, self.whiten, self.whiten_eps)
+
+    def _completion(self, state: dict[str, Any], model: Model) -> Completion | None:
+        """Return how the model meets NaN, if it takes any."""
+        if self.missing == "error" and model.live is None:
+            return None
+        counted = np.ones(len(model.mean), bool) if model.live is None else model.live
+        if self.missing == "error":
+            means = np.broadcast_to(np.asarray(state["mean_"], float), counted.shape)
+            return Completion(~counted, counted, means, None)
+        self._options()
+        needed = {"fill_values_"} | (
+            {"imputation_noise_"} if self.missing == "iterative" else set()
+        )
+        if not needed <= state.keys():
+            raise ValueError(f"missing={self.missing!r} was set after the fit. Fit again with it.")
+        factors = None
+        if self.missing == "iterative" and len(model.axes):
+            variances = self._model(edits.FOR_WHITENING, state).variances.astype(float)
+            scale = np.ones(len(counted)) if model.scale is None else model.scale
+            factors = Factors.of(
+                model.mean, scale, model.axes, variances, state["imputation_noise_"]
+            )
+        return Completion(np.ones_like(counted), counted, state["fill_values_"], factors)
 
     def _needed_to_transform(self) -> tuple[str, ...]:
         return edits.FOR_WHITENING if self.whiten else edits.FOR_SCORES

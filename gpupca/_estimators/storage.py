@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse
 
 from .._core.backend import diagonal
-from .._core.moments import Moments
+from .._core.moments import Gaps, Moments
 from .._sources.grid import Grid
 from . import formats
 from .edits import Record
@@ -76,6 +76,10 @@ def _stream_state(seen: Seen) -> State:
         "moments.energy": moments.energy,
         "moments.dtype": seen.precision,
     }
+    if moments.gaps is not None:
+        state |= {"gaps.columns": moments.gaps.columns, "gaps.observed": moments.gaps.observed}
+        if not seen.rows:
+            state |= {"gaps.cross": moments.gaps.cross, "gaps.pairs": moments.gaps.pairs}
     for index, block in enumerate(seen.rows):
         key = f"rows.{index}"
         if isinstance(block, np.ndarray):
@@ -156,9 +160,15 @@ def _stream(state: State) -> Seen:
         squares=diagonal(scatter).copy(),
         scatter=scatter if scatter.ndim == 2 else None,
         energy=np.asarray(state["moments.energy"], float),
+        gaps=_gaps(state) if "gaps.columns" in state else None,
     )
     rows = tuple(_block(state, key, len(moments.anchor)) for key in formats.row_keys(state))
     return Seen(moments, state["moments.dtype"], "cpu", rows, state.get("rows.weights"))
+
+
+def _gaps(state: State) -> Gaps:
+    columns, observed = np.asarray(state["gaps.columns"], bool), state["gaps.observed"]
+    return Gaps(columns, observed, state.get("gaps.cross"), state.get("gaps.pairs"))
 
 
 def _block(state: State, key: str, width: int) -> Any:

@@ -38,7 +38,7 @@ def equivalent(kind: str, model: Model, state: Mapping[str, Any]) -> Any:
     for name in _COPIED[:3]:  # An edit may have cut the components alone.
         attributes |= {name: attributes[name][:count]} if name in attributes else {}
     if kind == "IncrementalPCA" and "var_" in state:
-        attributes["var_"] = state["var_"] / scale**2
+        attributes["var_"] = np.nan_to_num(state["var_"]) / scale**2
 
     steps = [] if model.scale is None else [("scale", _scaler(model.mean, scale, model.n_rows))]
     pca = getattr(decomposition, kind)(count, whiten=own_whitening)

@@ -19,8 +19,13 @@ class Options:
 
     n_components: Any = None
     center: bool = True
-    standardize: bool = False
+    #: True, False or "correlation".
+    standardize: bool | str = False
     ddof: float = 1
+    #: One for each column.
+    feature_weight: Host | None = None
+    missing: str = "error"
+    max_rounds: int = 0
     device: Any = "auto"
     progress: bool | str = False
     solver: SolverName | Literal["auto"] = "auto"
@@ -43,6 +48,19 @@ class Options:
         given = self.n_components
         return None if given is None or isinstance(given, int | np.integer | str) else float(given)
 
+    def tolerated_gaps(self, n_columns: int) -> Host | None:
+        """Mark the columns that may hold NaN, if any may. A dropped one always may."""
+        if self.missing != "error":
+            return np.ones(n_columns, bool)
+        weights = self.feature_weight
+        return None if weights is None or weights.all() else weights == 0
+
+    def counted_columns(self, n_columns: int) -> Host | None:
+        """Mark the columns in one of which a row needs a value, if rows without are left out."""
+        if self.missing == "error":
+            return None
+        return np.ones(n_columns, bool) if self.feature_weight is None else self.feature_weight > 0
+
     def check_shape(self, n_rows: float, n_columns: int) -> None:
         """Refuse options that data of this shape cannot serve. Rows not yet seen are infinite."""
         if n_rows < 2 or n_rows <= self.ddof:
@@ -56,6 +74,12 @@ class Options:
                 f"n_components={self.count} must be between 0 and min(n_samples, n_features)="
                 f"{limit}. Pass {limit} or fewer, or None."
             )
+        most = min(n_rows - self.center, n_columns) - 1
+        if self.missing == "iterative" and (self.count or 0) > most:
+            raise ValueError(
+                f"n_components={self.count} leaves missing='iterative' no noise to estimate in "
+                f"{n_rows:g} rows and {n_columns} columns with values. Pass {most:g} or fewer."
+            )
         if self.n_components == "mle" and n_rows < n_columns:
             raise ValueError(
                 "n_components='mle' is only supported if n_samples >= n_features, and X is "
@@ -65,7 +89,12 @@ class Options:
     def column_stats(self, moments: Moments, precision: Precision) -> ColumnStats:
         """Return the statistics of the columns, centred and scaled as asked."""
         return ColumnStats.of(
-            moments, precision, center=self.center, standardize=self.standardize, ddof=self.ddof
+            moments,
+            precision,
+            center=self.center,
+            standardize=self.standardize,
+            ddof=self.ddof,
+            feature_weight=self.feature_weight,
         )
 
     def count_wanted(self, stats: ColumnStats, values: Host) -> int:

@@ -22,6 +22,8 @@ from .outputs import Target
 from .passes import BlockFunction, Merge, Pass
 
 T = TypeVar("T")
+#: Takes a chunk, its weights and its first row, and returns its runner.
+ChunkOpener = Callable[[Array, Host | None, int], Runner]
 
 #: Results merged by one task. More make a smaller graph, and hold more results in memory.
 FAN_IN = 4
@@ -52,13 +54,13 @@ class DaskRunner(Runner):
             if obstacle is not None:
                 warn_of_fallback(device, f"on Dask's workers, {obstacle}")
 
-    def fold(self, function: BlockFunction[T], merge: Merge[T], pass_: Pass) -> T | None:
+    def _fold(self, function: BlockFunction[T], merge: Merge[T], pass_: Pass) -> T | None:
         import dask
 
         self._count(pass_, self.source.n_rows or 0)
         array = self.source.array.rechunk({0: -1, 1: "auto"} if pass_.axis else {1: -1})
         # One node holds the function, which may carry a large matrix, for all the tasks.
-        shared = dask.delayed(partial(_fold_chunk, self._device, function, merge, pass_))
+        shared = dask.delayed(partial(_fold_chunk, self._chunk_opener(), function, merge, pass_))
         tasks, start = [], 0
         for chunk, length in zip(array.to_delayed().flat, array.chunks[pass_.axis], strict=True):
             weights = self.weights
@@ -81,8 +83,11 @@ class DaskRunner(Runner):
                 raise
             # The message should count rows from the top, not within a chunk.
             self.source = self.source.counted()
-            return self.fold(function, merge, pass_)
+            return self._fold(function, merge, pass_)
         return cast("T | None", result)
+
+    def _chunk_opener(self) -> ChunkOpener:
+        return partial(_chunk_runner, self._device, self.source.gaps)
 
     def _compute(self, root: Any, leaves: list[Any], lengths: tuple[int, ...], pass_: Pass) -> Any:
         """Run the graph, reporting each finished leaf if a progress bar may be shown."""
@@ -121,7 +126,7 @@ class DaskRunner(Runner):
         meta = np.empty((0,) * (1 + len(row_shape)), self.precision)
         written = None if out is None else Footprint(out.array)
         result = array.map_blocks(
-            partial(_map_chunk, self._device, prepare, row_shape, written),
+            partial(_map_chunk, self._chunk_opener(), prepare, row_shape, written),
             chunks=(array.chunks[0], *row_shape),
             drop_axis=() if row_shape else 1,
             dtype=self.precision,
@@ -181,15 +186,17 @@ def _merge_all(merge: Merge[T], *outcomes: tuple[T | None, str]) -> tuple[T | No
     return reduce(partial(merge, host_backend()), present[1:], deepcopy(present[0])), devices[0]
 
 
-def _chunk_runner(device: Any, chunk: Array, weights: Host | None, first_row: int) -> Runner:
-    source = open_matrix(chunk)
+def _chunk_runner(
+    device: Any, gaps: Host | None, chunk: Array, weights: Host | None, first_row: int
+) -> Runner:
+    source = open_matrix(chunk).with_gaps(gaps)
     # Dask's own threads take the place of the CPU back end's.
     backend = choose_backend(device, source.example, warn=False, threaded=False)
     return Runner(source, backend, weights, first_row=first_row)
 
 
 def _fold_chunk(
-    device: Any,
+    open_chunk: ChunkOpener,
     function: BlockFunction[T],
     merge: Merge[T],
     pass_: Pass,
@@ -202,12 +209,12 @@ def _fold_chunk(
     def placed(backend: Backend, block: Array, weights: Host | None, span: slice) -> T:
         return function(backend, block, weights, slice(start + span.start, start + span.stop))
 
-    with _chunk_runner(device, chunk, weights, 0 if pass_.axis else start) as runner:
+    with open_chunk(chunk, weights, 0 if pass_.axis else start) as runner:
         return interchange.download(runner.fold(placed, merge, pass_)), runner.device_name
 
 
 def _map_chunk(
-    device: Any,
+    open_chunk: ChunkOpener,
     prepare: Prepare,
     row_shape: tuple[int, ...],
     written: Footprint | None,
@@ -217,5 +224,5 @@ def _map_chunk(
     if written is not None:  # The graph does not show a file that a task opens.
         written.refuse_overlap(chunk)
     start = block_info[0]["array-location"][0][0]
-    with _chunk_runner(device, chunk, None, 0 if np.isnan(start) else int(start)) as runner:
+    with open_chunk(chunk, None, 0 if np.isnan(start) else int(start)) as runner:
         return runner.map(prepare, row_shape)

@@ -39,12 +39,12 @@ def copy_if_smaller(source: Source, held: float = 0) -> tuple[list[Array] | None
         if _expected_bytes(source) > room:
             return None, source
         local = open_matrix(source.array.compute()) if isinstance(source, DaskSource) else source
-        return _copy(local, backend, 0), source
+        return _copy(local, backend, 0, source.gaps), source
 
 
-def reopen(blocks: Sequence[Array]) -> Source:
+def reopen(blocks: Sequence[Array], gaps: Host | None = None) -> Source:
     """Return kept blocks as a source."""
-    return BlockList.open(blocks, open_matrix)
+    return BlockList.open(blocks, open_matrix).with_gaps(gaps)
 
 
 def weighted_rows(
@@ -80,7 +80,7 @@ def _copy_stream(
     for part in stream.next_parts(backend):
         if _expected_bytes(part) > room:
             return None, stream.resumed_after([*map(open_matrix, taken), part])
-        copied = _copy(part, backend, n_rows)
+        copied = _copy(part, backend, n_rows, stream.gaps)
         taken += copied
         room -= sum(map(interchange.stored_bytes, copied))
         n_rows += part.n_rows or 0
@@ -92,11 +92,11 @@ def _expected_bytes(source: Source) -> float:
     return source.n_stored() * (BYTES[source.precision] + index_bytes)
 
 
-def _copy(source: Source, backend: Backend, first_row: int) -> list[Array]:
+def _copy(source: Source, backend: Backend, first_row: int, gaps: Host | None) -> list[Array]:
     blocks = []
     block_rows = max(int(BLOCK_VALUES / (source.n_columns * (source.density or 1))), 1)
     for span, read in source.prepared(backend, 0).blocks(backend, block_rows, 0):
-        block = checks.unmasked_block(read(), first_row + span.start, 0)
+        block = checks.unmasked_block(read(), first_row + span.start, 0, gaps)
         block = backend.keep(backend.view(interchange.widen_bfloat16(block)), copy=True)
         backend.wait_for_borrowed()
         # Files hold neither extended precision nor ml_dtypes' types.

@@ -15,7 +15,8 @@ from .._backends.choice import host_backend
 from .._core import accuracy, sparse, tiles
 from .._core.backend import Backend
 from .._core.blocks import NonFiniteError
-from .._core.projection import MANY_VALUES, Prepare
+from .._core.imputation import Fill
+from .._core.projection import MANY_VALUES, Prepare, RowFunction
 from .._sources import checks
 from .._sources.arrays import ArraySource
 from .._sources.source import Source
@@ -46,6 +47,7 @@ class Runner:
     _spare: float | None = None
     _rereading = _iterating = False
     _kept_bytes = 0
+    _fill: Fill | None = None
 
     def __init__(
         self,
@@ -85,6 +87,13 @@ class Runner:
         """Keep blocks from now on, where the back end finds that worth its memory."""
         self._rereading = True
 
+    def fill_gaps_with(self, fill: Fill | None) -> None:
+        """Fill each block that is folded from now on. Any scores are of the weighted rows alone."""
+        self._fill = fill
+
+    def note_progress(self, note: str) -> None:
+        self._progress.note(note)
+
     @contextmanager
     def iterating(self) -> Iterator[None]:
         """Return the context for many short passes over the same blocks."""
@@ -97,11 +106,30 @@ class Runner:
 
     # Fitting
 
+    def holds_bytes(self) -> bool:
+        """Tell whether every block that is folded holds 8-bit integers."""
+        return self._fill is None and self.source.holds_bytes()
+
+    def sample(self, n_rows: int) -> Host | None:
+        """Return `Source.sample` on the host, with any gaps at their columns' means."""
+        if (rows := self.source.sample(n_rows)) is None:
+            return None
+        sample: Host = self.backend.to_host(rows)
+        if self._fill is None or sample.dtype.kind != "f":
+            return sample
+        return np.where(np.isnan(sample), self._fill.mean.astype(sample.dtype), sample)
+
     def fold(self, function: BlockFunction[T], merge: Merge[T], pass_: Pass) -> T | None:
         """Merge the function's results over all blocks, in order. None means no row has weight.
 
         The function never sees a row of weight 0. It and `merge` must be picklable.
         """
+        if self._fill is not None:
+            n_before = None if self.weights is None else np.cumsum(np.append(0, self.weights > 0))
+            function = partial(_fill_first, self._fill, n_before, pass_.axis, function)
+        return self._fold(function, merge, pass_)
+
+    def _fold(self, function: BlockFunction[T], merge: Merge[T], pass_: Pass) -> T | None:
         total, n_read = None, 0
         try:
             for span, result in self._run(partial(self._fold_block, function, pass_.axis), pass_):
@@ -135,7 +163,8 @@ class Runner:
             return function(self.backend, live_block, live_weights, span)
         except NonFiniteError:
             if axis == 0:
-                checks.refuse_non_finite(block, self._first_row + span.start, weights)
+                first_row = self._first_row + span.start
+                checks.refuse_non_finite(block, first_row, weights, gaps=self.source.gaps)
             raise
 
     def _blame(self, pass_: Pass) -> ValueError:
@@ -177,11 +206,8 @@ class Runner:
             start = span.start if writer else 0
             for tile in tiles.cut_to_apply(backend, block, width, dense=not row_shape):
                 rows = block if tile.stop - tile.start == n_rows else block[tile, :]
-                result = function(rows)
-                if writer not in (None, backend):
-                    result = backend.to_host(result)
                 first_row = self._first_row + span.start + tile.start
-                result = outputs.checked(writer or backend, result, rows, precision, first_row)
+                result = self._applied(function, rows, precision, first_row, writer or backend)
                 target[start + tile.start : start + tile.stop, ...] = result
             return target
 
@@ -227,8 +253,29 @@ class Runner:
         rows = backend.load(example)
         if is_traced:  # A check would be made once, and not when the trace is replayed.
             return backend.asarray(function(rows), precision)
-        result = outputs.checked(backend, function(rows), rows, precision, self._first_row)
+        result = self._applied(function, rows, precision, self._first_row, backend)
         return np.ascontiguousarray(backend.to_host(result)) if in_numpy else result
+
+    def _applied(
+        self,
+        function: RowFunction,
+        rows: Array,
+        precision: Precision,
+        first_row: int,
+        home: Backend,
+    ) -> Array:
+        """Return the function's result where `home` works, or raise if it is not finite."""
+        gaps = self.source.gaps
+        try:
+            result = function(rows)
+        except NonFiniteError:  # A function that takes gaps may give NaN, so it checks for itself.
+            checks.refuse_non_finite(rows, first_row, None, gaps=gaps)
+            raise accuracy.overflow() from None
+        if home is not self.backend:
+            result = self.backend.to_host(result)
+        if gaps is None:
+            return outputs.checked(home, result, rows, precision, first_row)
+        return outputs.narrowed(home, result, precision)
 
     # One pass
 
@@ -285,7 +332,8 @@ class Runner:
         kept = self._kept.get((axis, span.start, span.stop))
         if kept is not None:
             return span, lambda: kept
-        return span, lambda: checks.unmasked_block(read(), self._first_row + span.start, axis)
+        first_row = self._first_row + span.start
+        return span, lambda: checks.unmasked_block(read(), first_row, axis, self.source.gaps)
 
     def _retained(self, key: tuple[int, int, int], block: Array) -> Array:
         if key in self._kept:
@@ -298,6 +346,21 @@ class Runner:
         self._kept[key] = kept
         self._kept_bytes += interchange.stored_bytes(kept)
         return kept
+
+
+def _fill_first(
+    fill: Fill,
+    n_before: Host | None,
+    axis: int,
+    function: BlockFunction[T],
+    backend: Backend,
+    block: Array,
+    weights: Host | None,
+    span: slice,
+) -> T:
+    """`n_before` counts the rows of positive weight before each row."""
+    place = span if axis or n_before is None else slice(n_before[span.start], n_before[span.stop])
+    return function(backend, fill.within(place, axis).applied(backend, block), weights, span)
 
 
 def _require_finite(backend: Backend, block: Array, weights: Host | None, span: slice) -> None:

@@ -34,6 +34,14 @@ def checked(
     return result
 
 
+def narrowed(backend: Backend, result: Array, precision: Precision) -> Array:
+    """Return a result that may hold NaN in `precision`, or raise if it is too large for that."""
+    narrow = backend.asarray(result, precision)
+    if narrow.dtype != result.dtype and backend.xp.any(backend.xp.isinf(narrow)):
+        raise accuracy.overflow()
+    return narrow
+
+
 def allocate(
     backend: Backend, shape: tuple[int, ...], precision: Precision, example: Array
 ) -> Array:
@@ -88,12 +96,13 @@ class Target(NamedTuple):
         return cls(out, layout._replace(shape=shape))
 
     def write(self, rows: slice, scores: Array) -> None:
-        """Write finite scores into these rows, unless they would overflow the dtype."""
+        """Write scores into these rows, unless they would overflow the dtype."""
         limit = interchange.largest_value(self.array)
         if math.prod(scores.shape) and limit < interchange.largest_value(scores):
             xp = array_namespace(scores)
             with interchange.at_home(scores):
-                peak = float(xp.max(xp.abs(tracing.detach(scores))))
+                sizes = xp.abs(tracing.detach(scores))
+                peak = float(xp.max(xp.where(xp.isnan(sizes), xp.zeros_like(sizes), sizes)))
             if peak > limit:
                 wider = "float32" if peak <= float(np.finfo("float32").max) else "float64"
                 raise ValueError(

@@ -41,12 +41,16 @@ class Progress:
     def __init__(self, setting: bool | str = False) -> None:
         self._setting, self._due = setting, monotonic() + DELAY
         self._bar: Any = None
-        self._passes = 0
+        self._passes, self._note = 0, ""
 
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
             self._bar = None
+
+    def note(self, note: str) -> None:
+        """Show this beside the bars of the passes that follow."""
+        self._note = note
 
     def watched(self) -> bool:
         """Tell whether a bar is wanted: on request, or else on a terminal or in a notebook."""
@@ -66,6 +70,7 @@ class Progress:
 
             self._bar = tqdm(
                 desc=f"gpupca pass {self._passes}",
+                postfix=self._note,
                 total=total,
                 initial=span.start,
                 unit=" columns" if axis else " rows",

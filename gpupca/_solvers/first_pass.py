@@ -52,7 +52,8 @@ def read_matrix(runner: Runner, options: Options, step: Step) -> DataMatrix:
     else:
         moments = read_moments(runner, step.precision, with_scatter=False)
     stats, precision = column_stats(runner, options, moments), step.precision
-    if precision == "float32" and not accuracy.fits_float32_products(stats.unscaled_squares):
+    in_range = map(accuracy.fits_float32_products, (stats.unscaled_squares, stats.squares))
+    if precision == "float32" and not all(in_range):
         precision = "float64"
     return DataMatrix(runner, options, stats, precision, transposed=step.transposed)
 

@@ -65,8 +65,8 @@ class DataMatrix:
 
     def has_integer_scatter(self) -> bool:
         """Tell whether ``A.T @ A`` can be had from products of the stored 8-bit integers."""
-        scaled_inside = self.transposed and self.stats.scale is not None
-        return self.runner.source.holds_bytes() and not scaled_inside
+        scaled_inside = self.transposed and self.stats.exact_scale is not None
+        return self.runner.holds_bytes() and not scaled_inside
 
     def is_dithered(self) -> bool:
         """Tell whether the scatter in its moments has the noise of dithered products."""

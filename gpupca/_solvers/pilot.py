@@ -50,10 +50,10 @@ def _suits_float32(runner: Runner, options: Options) -> bool:
 
 def _suits_dither(runner: Runner, options: Options) -> bool:
     """It is tried only on float32 rows, and where the wanted variances are seen to be ample."""
-    source, two_rows = runner.source, runner.source.sample(2)
+    source, two_rows = runner.source, runner.sample(2)
     if two_rows is None or runner.weights is not None:
         return False
-    if runner.backend.to_host(two_rows).dtype != np.float32:
+    if two_rows.dtype != np.float32:
         return False
 
     def least(top: float) -> float:
@@ -86,9 +86,9 @@ def _most_wanted(runner: Runner) -> float:
 def _sample_correlations(runner: Runner, wanted: float) -> tuple[Host | None, int]:
     """Return a matrix with the spectrum of a sample's correlations, and its columns that vary."""
     n_rows = int(ROWS_PER_COMPONENT * wanted) + SPARE_ROWS
-    if wanted < 1 or (sample := runner.source.sample(n_rows)) is None:
+    if wanted < 1 or (sample := runner.sample(n_rows)) is None:
         return None, 0
-    rows = np.array(runner.backend.to_host(sample), float)
+    rows = np.array(sample, float)
     rows -= rows[0]
     rows -= rows.mean(axis=0)
     norms = np.sqrt(np.einsum("ij,ij->j", rows, rows))

@@ -94,7 +94,8 @@ def _solve_part(
         None if weights is None else backend.asarray(weights[:, :, None]),
         stored,
         center=options.center,
-        standardize=options.standardize,
+        standardize=bool(options.standardize),
+        scale_factor=_scale_factor(backend, options, weights, n_rows),
     )
     products = stacks.stack_products(rows)
     totals, scales = backend.to_host(xp.stack([xp.linalg.trace(products), xp.sum(scale, axis=1)]))
@@ -121,6 +122,13 @@ def _solve_part(
         host_values[doubted], host_axes[doubted] = stacks.stack_svd(hard, count, most_rank[doubted])
         values, axes = backend.asarray(host_values), backend.asarray(host_axes)
     return StackSpectra(values, orient(xp, axes), mean, scale, squares)
+
+
+def _scale_factor(backend: Backend, options: Options, weights: Host | None, n_rows: int) -> Array:
+    if options.standardize != "correlation":
+        return 1.0
+    weight, _, divisor = stacks.weight_totals(weights, n_rows, options.ddof)
+    return backend.asarray(np.sqrt(weight / divisor)[:, None, None])
 
 
 def _workers_that_fit(backend: Backend, shape: tuple[int, ...], count: int, at_once: int) -> float:

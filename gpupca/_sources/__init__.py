@@ -11,6 +11,7 @@ import numpy as np
 from .._arrays.types import Host, is_instance
 from . import checks, containers
 from .arrays import ArraySource, host_array
+from .backed import BackedSparseSource, sparse_group
 from .dask import DaskSource
 from .dense import dense_array
 from .frames import is_frame, open_frame
@@ -18,7 +19,7 @@ from .labels import coordinate_labels
 from .source import Source
 from .sparse import SparseSource
 from .stores import StoreSource
-from .streams import BlockList, BlockStream, Opener, holds_blocks
+from .streams import BlockList, BlockStream, Opener, finite_items, holds_blocks, unpack
 
 #: Like a list, these have all their items in memory. Other sequences may load each when asked.
 _LIKE_LISTS: tuple[type[Iterable[Any]], ...] = (deque, UserList, type({}.values()))
@@ -36,6 +37,13 @@ def is_one_shot(data: Any) -> bool:
     if isinstance(data, _LIKE_LISTS) and holds_blocks(list(data)):
         return False
     return not containers.holds_rows(data)
+
+
+def blocks_of(data: Any) -> Iterable[Any] | None:
+    """Return the matrices of a list or a stream of blocks, and None for any other input."""
+    if is_one_shot(data) or holds_blocks(list(data) if isinstance(data, _LIKE_LISTS) else data):
+        return map(unpack, finite_items(data))
+    return None
 
 
 def _as_it_is(open_2d: Opener, data: Any) -> Source:
@@ -62,6 +70,8 @@ def _open_whole(data: Any) -> Source:
     """Do as `open_matrix`, for an X that may also be lazy."""
     if containers.is_xarray(data):
         return _labelled(_open_whole(data.data), data)
+    if is_instance(data, "anndata", "AnnData"):
+        return _annotated(_open_whole, data)
     if is_instance(data, "dask.array", "Array"):
         return DaskSource.open(data)
     return open_matrix(data)
@@ -73,6 +83,10 @@ def open_matrix(data: Any) -> Source:
         return ArraySource.open(data)
     if containers.is_xarray(data):
         return _labelled(open_matrix(data.data), data)
+    if is_instance(data, "anndata", "AnnData"):
+        return _annotated(open_matrix, data)
+    if (group := sparse_group(data)) is not None:
+        return BackedSparseSource.open(group)
     if (matrix := containers.sparse_matrix(data)) is not None:
         return SparseSource.open(matrix)
     listed = isinstance(data, list | tuple)
@@ -82,8 +96,8 @@ def open_matrix(data: Any) -> Source:
         return StoreSource.open(data, sample)
     array = dense_array(data)
     if isinstance(array, np.ma.MaskedArray):
-        # It is refused when read, since only then does a block or a chunk know its first row.
-        return StoreSource.open(array, array.data)
+        # Only when it is read is it known whether gaps are taken, and what row a block starts at.
+        return replace(StoreSource.open(array, array.data), read_rate=np.inf)
     return ArraySource.open(array, mapped=isinstance(data, np.memmap))
 
 
@@ -93,6 +107,17 @@ def with_weights(source: Source, sample_weight: Any) -> tuple[Source, Host | Non
         return source, None
     source = source.counted()
     return source, checks.checked_weights(host_array(sample_weight, "sample_weight"), source.n_rows)
+
+
+def _annotated(open_2d: Opener, data: Any) -> Source:
+    """Return the source for an AnnData's matrix, with its variables' names."""
+    import pandas
+
+    if (matrix := data.X) is None:
+        raise ValueError("The AnnData has no X. Pass one of its layers, as adata.layers[name].")
+    names = np.array(data.var_names, object)
+    frame = pandas.DataFrame(np.empty((0, len(names))), columns=names)
+    return replace(open_2d(matrix), names=names, frame=frame)
 
 
 def _labelled(source: Source, data: Any) -> Source:

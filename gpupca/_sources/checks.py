@@ -4,11 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays.interchange import non_finite_entries, to_host
+from .._arrays.interchange import non_finite_entries, precision_of, to_host
 from .._arrays.types import Array, Host
 from .._core.accuracy import WEIGHT_RANGE
 from .._core.blocks import NonFiniteError
 from .labels import as_labels, first_conflict
+
+_TAKE_GAPS = (
+    " Or fit with missing='mean', which fills gaps with their columns' means, or with "
+    "missing='iterative', which estimates them from the components."
+)
 
 
 def check_matrix_shape(shape: tuple[Any, ...]) -> None:
@@ -79,6 +84,11 @@ def no_weight() -> ValueError:
     return ValueError("X has 0 sample(s) of non-zero weight. Pass at least one non-zero weight.")
 
 
+def no_values() -> ValueError:
+    """Return the error for data that is all gaps."""
+    return ValueError("X has no value in any row and column of non-zero weight: it is all gaps.")
+
+
 def checked_weights(sample_weight: Host, rows: int | None) -> Host:
     """Return one finite, non-negative float64 weight for each row."""
     weights = np.asarray(to_host(sample_weight), float)
@@ -116,7 +126,7 @@ def wrong_weight_count(weights: Any, rows: int | str | None) -> ValueError:
     )
 
 
-def refuse_masked(array: Array, first_row: int, name: str = "X") -> None:
+def refuse_masked(array: Array, first_row: int, name: str = "X", remedy: str = "") -> None:
     """Raise for the first masked value of a vector, a matrix or a stack, if there is one."""
     if not (isinstance(array, np.ndarray) and np.ma.is_masked(array)):
         return
@@ -126,23 +136,33 @@ def refuse_masked(array: Array, first_row: int, name: str = "X") -> None:
     if leading:
         name = f"{name}[{', '.join(map(str, leading))}]"
     place = f"row {first_row + row}" + (f", column {column[0]}" if column else "")
-    raise ValueError(f"{name} has masked values, first at {place}. Drop or fill them.")
+    raise ValueError(f"{name} has masked values, first at {place}. Drop or fill them.{remedy}")
 
 
-def unmasked_block(block: Array, first_row: int, axis: int) -> Array:
-    """Return rows (axis 0) or columns (axis 1) without a mask, or raise if some are masked."""
+def unmasked_block(block: Array, first_row: int, axis: int, gaps: Host | None = None) -> Array:
+    """Return rows (axis 0) or columns (axis 1) without a mask.
+
+    Masked values become NaN if the source has `gaps`, and otherwise are refused.
+    """
     if not isinstance(block, np.ma.MaskedArray):
         return block
+    if gaps is not None and np.ma.is_masked(block):
+        return np.where(block.mask, np.array(np.nan, precision_of(block)), block.data)
     if axis and np.ma.is_masked(block):
         raise NonFiniteError  # The runner then reads by rows, and so finds the first.
-    refuse_masked(block, first_row)
+    refuse_masked(block, first_row, remedy=_TAKE_GAPS)
     return np.asarray(block)
 
 
-def refuse_non_finite(block: Array, first_row: int, weights: Host | None, name: str = "X") -> None:
-    """Raise for the first NaN or infinity in a row of positive weight, if there is one."""
+def refuse_non_finite(
+    block: Array, first_row: int, weights: Host | None, name: str = "X", gaps: Host | None = None
+) -> None:
+    """Raise for the first NaN or infinity in a row of positive weight, but for NaN in `gaps`."""
     block = to_host(block)
-    rows, columns = non_finite_entries(block)
+    rows, columns, values = non_finite_entries(block)
+    if gaps is not None:
+        refused = ~(gaps[columns] & np.isnan(values))
+        rows, columns = rows[refused], columns[refused]
     if weights is not None:
         rows, columns = rows[weights[rows] > 0], columns[weights[rows] > 0]
     if not rows.size:
@@ -162,6 +182,8 @@ def refuse_non_finite(block: Array, first_row: int, weights: Host | None, name: 
             f"{first_row + block.shape[0] - 1}. Drop the column if it has none elsewhere, or else "
             "fill it in, for example with sklearn.impute.SimpleImputer."
         )
+    if name == "X" and value != "infinity":
+        remedy += _TAKE_GAPS
     raise ValueError(
         f"Input {name} contains {value}, first at row {first_row + row}, column {column}. {remedy}"
     ) from None

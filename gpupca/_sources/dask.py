@@ -1,11 +1,13 @@
 """Dask arrays. Their chunks are read by Dask's workers, each as a source of its own."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from .._arrays import interchange
+from .._arrays.types import Host
 from . import checks, containers
 from .source import STORAGE_RATE, Source
 
@@ -34,6 +36,15 @@ class DaskSource(Source):
             density=None if containers.sparse_matrix(array._meta) is None else ASSUMED_DENSITY,
             read_rate=STORAGE_RATE,  # Its chunks may be read or computed afresh in each pass.
         )
+
+    def with_columns(self, columns: Host) -> Self:
+        """Return these columns alone."""
+        if self.density is None:
+            return self.open(self.array[:, columns])
+        rows = self.array.rechunk({1: -1})  # Dask cannot index sparse chunks itself.
+        chunks = (rows.chunks[0], (len(columns),))
+        take = partial(interchange.take_columns, columns=columns)
+        return self.open(rows.map_blocks(take, chunks=chunks, meta=rows._meta))
 
     def counted(self) -> Self:
         if self.n_rows is not None:

@@ -57,6 +57,8 @@ class Source:
     labels: Host | None = None
     #: The features' shape and coordinates, where `feature_axes` chose them.
     grid: Grid | None = None
+    #: Marks the columns in which NaN and masked values are gaps, and not errors.
+    gaps: Host | None = None
     #: The stored share of a sparse matrix.
     density: float | None = None
     #: Bytes in memory maps. If they outgrow memory, each pass reads the disk again.
@@ -108,6 +110,10 @@ class Source:
         """Return the same matrix, once `check` has seen, or will see, what the user's X hid."""
         return self
 
+    def with_gaps(self, columns: Host | None) -> Self:
+        """Return the same matrix, in which these columns may have gaps."""
+        return self if columns is None else replace(self, gaps=columns)
+
     def on_grid(self, grid: Grid) -> Self:
         """Return the same matrix, whose columns are this grid flattened."""
         labels = grid.labels(0) if len(grid.shape) == 1 else None
@@ -120,6 +126,11 @@ class Source:
         """Return the number of stored values."""
         n_rows = ASSUMED_ROWS if self.n_rows is None else self.n_rows
         return int(n_rows * self.n_columns * (1 if self.density is None else self.density))
+
+    def describe_one_pass(self) -> Description:
+        """Describe a pass for the scatter, which with gaps is of twice the order."""
+        width = self.n_columns * (1 if self.gaps is None else 2)
+        return self.describe()._replace(rereadable=False, n_columns=width)
 
     def describe(self, weights: Host | None = None) -> Description:
         """Describe the rows of positive weight, for the planner."""

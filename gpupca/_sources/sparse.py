@@ -40,10 +40,14 @@ class SparseSource(Source):
             density=matrix.data.size / max(n_rows * n_columns, 1),
         )
 
+    def with_columns(self, columns: Host) -> Self:
+        """Return these columns alone. One sparse copy is quicker than a cut in each pass."""
+        return self.open(interchange.take_columns(self.matrix, columns))
+
     def prepared(self, backend: Backend, axis: int) -> Self:
         matrix = self.matrix
         if interchange.on_host(matrix):
-            _refuse_damage(matrix)
+            refuse_damage(matrix)
         if matrix.format != _FORMATS[axis]:
             with interchange.at_home(matrix):
                 private = matrix if interchange.on_host(matrix) else matrix.copy()
@@ -70,7 +74,7 @@ class SparseSource(Source):
             return block.tocsr()
 
 
-def _refuse_damage(matrix: Any) -> None:
+def refuse_damage(matrix: Any) -> None:
     """SciPy checks only the shapes of a matrix's arrays, and would write outside its own."""
     starts, across = matrix.indptr, matrix.shape[matrix.format == "csr"]
     ordered = all_in_range(starts, len(matrix.indices) + 1) and (starts[1:] >= starts[:-1]).all()

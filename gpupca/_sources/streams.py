@@ -27,17 +27,23 @@ def _is_block(item: Any) -> bool:
     return containers.dimensions(item) >= 2 or containers.is_keyed(item)
 
 
-def _unpack(item: Any) -> Any:
+def unpack(item: Any) -> Any:
     """Return the features of an ``(x, y)`` pair, and any other block as it is."""
     paired = isinstance(item, list | tuple) and item and _is_block(item[0])
     return item[0] if paired else item
+
+
+def finite_items(items: Any) -> Iterator[Any]:
+    """Iterate over the items. A data set that is only indexed may never signal its end."""
+    indexed = isinstance(items, Sized) and not hasattr(items, "__iter__")
+    return islice(items, len(items) if indexed else None)
 
 
 def holds_blocks(data: Any) -> bool:
     """Tell a list of blocks from a list of rows."""
     if not (isinstance(data, list | tuple) and data):
         return False
-    return _is_block(_unpack(data[0]))
+    return _is_block(unpack(data[0]))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -80,7 +86,7 @@ class BlockList(ChunkedSource):
     def blocks(self, backend: Backend, size: int, axis: int) -> Iterable[Read]:
         if axis:
             return super().blocks(backend, size, axis)
-        return _regroup(
+        return regroup(
             chain.from_iterable(part.blocks(backend, size, 0) for part in self.parts), size
         )
 
@@ -110,9 +116,7 @@ class BlockStream(Source):
 
     @classmethod
     def open(cls, items: Iterable[Any], open_matrix: Opener) -> Self:
-        # A data set that is only indexed may never signal its end.
-        indexed = isinstance(items, Sized) and not hasattr(items, "__iter__")
-        numbered = enumerate(islice(items, len(items) if indexed else None))  # type: ignore[arg-type]
+        numbered = enumerate(finite_items(items))
         opener = _BlockOpener(open_matrix)
         opened = ((item, opener.open(index, item)) for index, item in numbered)
         if (first := next(opened, None)) is None:
@@ -142,7 +146,7 @@ class BlockStream(Source):
         return replace(self, items=map(admit, self.items))
 
     def blocks(self, backend: Backend, size: int, axis: int) -> Iterable[Read]:
-        return _regroup(self._copied_blocks(backend, size), size)
+        return regroup(self._copied_blocks(backend, size), size)
 
     def _copied_blocks(self, backend: Backend, size: int) -> Iterator[Read]:
         for part in self.next_parts(backend):
@@ -164,7 +168,7 @@ class _BlockOpener:
         self._labels: Host | None = None
 
     def open(self, index: int, item: Any) -> Source:
-        block, where = _unpack(item), f"Block {index} of X"
+        block, where = unpack(item), f"Block {index} of X"
         if containers.is_keyed(block):
             raise containers.keyed_block(block, index)
         try:
@@ -196,7 +200,7 @@ def _like(head: Source) -> dict[str, Any]:
     return {name: getattr(head, name) for name in names}
 
 
-def _regroup(reads: Iterable[Read], size: int) -> Iterator[Read]:
+def regroup(reads: Iterable[Read], size: int) -> Iterator[Read]:
     """Join short blocks of rows, so that their sizes do not affect the speed."""
     start = stop = 0
     waiting: list[Callable[[], Array]] = []

@@ -9,7 +9,7 @@ from ..._core.spectrum import private_generator
 from ..._core.tuning import Rates
 from .. import integers
 from ..cpu import CpuBackend
-from . import products, scatter, sparse
+from . import gaps, products, scatter, sparse
 from .compiler import has_whole_rows
 from .processor import Target, targets
 
@@ -63,6 +63,16 @@ class SimdBackend(CpuBackend):
                 columns, _ = scatter.shifted_sums(self.target, block, shift, with_scatter=False)
                 return columns.sums, columns.squares, columns.peak
         return super().shifted_sums(block, shift, root_weights, precision, with_scatter)
+
+    def observed_sums(self, block: Array, shift: Array, weights: Array | None) -> Array:
+        if weights is None and has_whole_rows(block) and block.dtype == shift.dtype:
+            return gaps.observed_sums(self.target, block, shift)
+        return super().observed_sums(block, shift, weights)
+
+    def fill(self, rows: Array, values: Array) -> Array:
+        if has_whole_rows(rows) and has_whole_rows(np.broadcast_to(values, rows.shape)):
+            return gaps.fill(self.target, rows, values)
+        return super().fill(rows, values)
 
     def product(self, block: Array, thin: Array) -> Array:
         if _suits_sparse_kernel(block, thin):

@@ -42,6 +42,10 @@ class Value:
         compare = self.code.fcmp_ordered if left.is_float else self.code.icmp_signed
         return Value(self.code, compare("<", left.raw, right.raw))
 
+    def is_number(self) -> "Value":
+        """Mark the lanes that are not NaN."""
+        return Value(self.code, self.code.fcmp_ordered("==", self.raw, self.raw))
+
     def matched(self, other: Any) -> tuple["Value", "Value"]:
         """Return both operands with the same type."""
         if not isinstance(other, Value):

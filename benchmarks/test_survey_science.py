@@ -1,0 +1,149 @@
+"""The survey's part on gaps, column weights and AnnData."""
+
+import subprocess
+import sys
+from functools import partial
+
+import numpy as np
+import pytest
+import sklearn.decomposition
+import sklearn.impute
+from sklearn.pipeline import make_pipeline
+
+import gpupca
+
+from . import data
+from .timing import duration, ratio
+
+PCA = partial(gpupca.PCA, device="cpu")
+
+
+@pytest.fixture
+def record(compare):
+    return partial(compare, "Gaps and weights")
+
+
+def hidden(shape, share):
+    return np.random.default_rng(1).random(shape, "float32") < share
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "dtype"),
+    [
+        (500, 20, "float64"),
+        (20_000, 200, "float64"),
+        (1_000_000, 64, "float32"),
+        (70_000, 784, "float32"),
+        (800, 30_000, "float32"),
+        (8_000, 6_000, "float32"),
+    ],
+)
+def test_mean(record, size, rows, columns, dtype):
+    X = data.factors(*size(rows, columns), dtype)
+    gapped, model, plain = (
+        np.where(hidden(X.shape, 0.1), np.nan, X),
+        PCA(10, missing="mean"),
+        PCA(10),
+    )
+    job = f'"mean", {rows:,}×{columns:,} {dtype}'
+    record(job, lambda: model.fit(gapped), "complete data", lambda: plain.fit(X))
+
+
+@pytest.mark.parametrize("kind", ["sparse", "masked int8", "IncrementalPCA"])
+def test_mean_of_other_kinds(record, size, kind):
+    make = partial(gpupca.IncrementalPCA, device="cpu") if kind == "IncrementalPCA" else PCA
+    if kind == "sparse":
+        X, shape = data.log_counts(*size(50_000, 2_000), 0.07), "50,000×2,000"
+        gapped = X.copy()
+        gapped.data[hidden(X.nnz, 0.1)] = np.nan
+    elif kind == "masked int8":
+        X, shape = (data.factors(*size(1_000, 30_000)) % 3).astype("int8"), "1,000×30,000"
+        gapped = np.ma.array(X, mask=hidden(X.shape, 0.02))
+    else:
+        X, shape = data.factors(*size(100_000, 200)), "100,000×200"
+        gapped = np.where(hidden(X.shape, 0.1), np.nan, X)
+    record(
+        f'"mean", {shape}, {kind}',
+        lambda: make(10, missing="mean").fit(gapped).components_,
+        "complete data",
+        lambda: make(10).fit(X).components_,
+    )
+
+
+@pytest.mark.parametrize("method", ["fit", "transform", "impute"])
+def test_mean_beside_an_imputer(record, size, method):
+    X = data.factors(*size(100_000, 200))
+    X[hidden(X.shape, 0.1)] = np.nan
+    ours = PCA(10, missing="mean").fit(X)
+    theirs = make_pipeline(sklearn.impute.SimpleImputer(), sklearn.decomposition.PCA(10)).fit(X)
+    peer = theirs[0].transform if method == "impute" else getattr(theirs, method)
+    job = f'"mean", {method}, 100,000×200 float32'
+    record(job, lambda: getattr(ours, method)(X), "SimpleImputer and PCA", lambda: peer(X))
+
+
+@pytest.mark.parametrize("rank", [10, 200])
+def test_iterative(race, report, size, rank):
+    peer = pytest.importorskip("statsmodels.multivariate.pca").PCA
+    X = data.factors(*size(20_000, 200), "float64", rank=rank)
+    gaps = hidden(X.shape, 0.1)
+    gapped, model = np.where(gaps, np.nan, X), PCA(10, missing="iterative", standardize=True)
+    mine, others = race(
+        lambda: model.fit(gapped),
+        {"peer": lambda: peer(gapped, 10, missing="fill-em", method="eig")},
+    )
+    theirs = others["peer"]
+    errors = [np.std((x - X)[gaps]) for x in (model.impute(gapped), theirs.result.projection)]
+    report(
+        "Iterative PCA of 20,000×200, 10% missing, k=10",
+        factors=rank,
+        gpupca=duration(mine.seconds),
+        rounds=model.n_rounds_,
+        statsmodels=duration(theirs.seconds),
+        speed=ratio(theirs.seconds, mine.seconds),
+        error=f"{errors[0]:.5f}",
+        its_error=f"{errors[1]:.5f}",
+    )
+
+
+@pytest.mark.parametrize("kind", ["weights", "dense mask", "sparse mask"])
+def test_feature_weight(record, size, kind):
+    X = (
+        data.log_counts(*size(30_000, 12_000), 0.05)
+        if "sparse" in kind
+        else data.factors(*size(20_000, 2_000))
+    )
+    weights = (
+        np.linspace(0.1, 1, X.shape[1]) if kind == "weights" else np.arange(X.shape[1]) % 6 == 0
+    )
+    record(
+        f"feature_weight, {X.shape[0]:,}×{X.shape[1]:,}, {kind}",
+        lambda: PCA(20, feature_weight=weights).fit(X),
+        "a weighted or cut copy",
+        lambda: PCA(20).fit(
+            X * np.sqrt(weights, dtype="f4") if kind == "weights" else X[:, weights]
+        ),
+    )
+
+
+PEAK = """import anndata, gpupca, sys
+gpupca.PCA(50, device="cpu").fit(anndata.read_h5ad(sys.argv[1], backed="r"))
+print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_backed_file(race, report, size, small, tmp_path):
+    anndata, path = pytest.importorskip("anndata"), tmp_path / "cells.h5ad"
+    scanpy = None if small else pytest.importorskip("scanpy")
+    cells = anndata.AnnData(data.log_counts(*size(200_000, 2_000), 0.1))
+    cells.write_h5ad(path)
+    peak = int(subprocess.check_output([sys.executable, "-c", PEAK, path]))
+    backed = anndata.read_h5ad(path, backed="r")
+    peers = {"in memory": lambda: PCA(50).fit_transform(cells)}
+    peers |= {} if scanpy is None else {"scanpy": lambda: scanpy.pp.pca(cells, 50)}
+    mine, others = race(lambda: PCA(50).fit_transform(backed), peers)
+    report(
+        "A backed .h5ad of 200,000×2,000 at 10%, k=50, with the scores",
+        gpupca=duration(mine.seconds),
+        whole_process=f"{peak / 1024:.0f} MB",
+        **{name: duration(entry.seconds) for name, entry in others.items()},
+    )

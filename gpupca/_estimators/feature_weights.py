@@ -1,0 +1,50 @@
+"""`feature_weight`, from any form that users hold it in to one weight for each column."""
+
+from typing import Any
+
+import numpy as np
+
+from .._arrays.types import Host, is_instance
+from .._sources import checks
+from .._sources.arrays import host_array
+from .._sources.grid import Grid
+from .._sources.labels import as_labels
+from .placement import aligned
+
+
+def flat_feature_weights(given: Any, columns: dict[str, Any]) -> Host:
+    """Check the weights against a model's attributes, or those that it is about to have."""
+    n_columns = columns["n_features_in_"]
+    grid: Grid = columns.get("_gpupca_grid") or Grid((n_columns,))
+    labels = columns.get("feature_names_in_", columns.get("_gpupca_labels"))
+    if is_instance(given, "xarray", "DataArray") and grid.names:
+        given = aligned(
+            given, "feature_weight", grid.names, [*map(grid.labels, range(len(grid.names)))]
+        )
+    elif is_instance(given, "pandas", "Series"):
+        checks.check_labels(labels, as_labels(given.index), "feature_weight")
+    elif (
+        is_instance(given, "xarray", "DataArray")
+        and given.ndim == 1
+        and given.dims[0] in given.coords
+    ):
+        checks.check_labels(labels, as_labels(given.coords[given.dims[0]]), "feature_weight")
+    weights = host_array(given, "feature_weight").astype(float)
+    weights = weights.reshape(grid.shape) if weights.shape == (n_columns,) else weights
+    fits = zip(weights.shape, grid.shape, strict=False)
+    if weights.ndim != len(grid.shape) or any(found not in (1, wanted) for found, wanted in fits):
+        raise ValueError(
+            f"feature_weight has shape {weights.shape}, and the features have {grid.shape}. Pass "
+            "one weight for each, in that shape. An axis of length 1 is broadcast."
+        )
+    if not checks.checked_weight_values(weights, "feature_weight").any():
+        raise ValueError("feature_weight is 0 in every column. Give at least one some weight.")
+    return np.broadcast_to(weights, grid.shape).flatten()
+
+
+def storable(given: Any, columns: dict[str, Any]) -> Host:
+    """Return the weights as a plain array that means the same."""
+    flat = flat_feature_weights(given, columns)
+    if is_instance(given, "xarray", "DataArray"):
+        return flat.reshape(columns.get("feature_shape_", -1))
+    return host_array(given, "feature_weight")
