@@ -21,8 +21,8 @@ from ._sources import checks
 from ._sources.selected import select_columns
 from ._sources.source import Source
 
-#: An iterative fit is taken to be this many fits, when its device is chosen.
-USUAL_ROUNDS = 10
+#: For the choice of a device, each takes as long as this many fits of complete data.
+EFFORT = {"error": 1, "mean": 3, "iterative": 20}
 
 
 @contextmanager
@@ -53,7 +53,7 @@ def fit_moments(moments: Moments, precision: Precision, options: Options) -> Fit
 
 def _fit_in_passes(source: Source, weights: Host | None, options: Options, warn: bool) -> Fit:
     """Find the columns' means in one thin pass. Every later pass fills its blocks with them."""
-    data, repeats = source.describe(weights), USUAL_ROUNDS if options.missing == "iterative" else 1
+    data, repeats = source.describe(weights), EFFORT[options.missing]
     options.check_shape(data.n_rows, data.n_columns)
     with runner_to_fit(source, weights, data, options, warn=warn, repeats=repeats) as runner:
         precision = runner.backend.product_precision(source.precision)
@@ -72,7 +72,8 @@ def _fit_in_passes(source: Source, weights: Host | None, options: Options, warn:
     data = source.describe(weights)
     data = data._replace(in_bytes=data.in_bytes and not has_gaps)
     with runner_to_fit(source, weights, data, options, warn=False, repeats=repeats) as runner:
-        runner.fill_gaps_with(Fill(columns.narrowed(moments).mean) if has_gaps else None)
+        means = Fill(columns.narrowed(moments).mean) if has_gaps else None
+        runner.fill_gaps_with(means, is_final=options.missing != "iterative")
         if options.missing == "iterative":
             return _widened(fit_by_rounds(runner, data, options, bool(has_gaps)), columns)
         solved, tried = try_steps(runner, options, plan_for(data, options, runner.backend))

@@ -18,7 +18,6 @@ from .choice import choose_backend, parse_device
 SHAPES = [(1, 1), (7, 3), (30, 210), (4500, 9)]
 #: The methods whose results their callers keep.
 NEW_RESULTS = (
-    "fill",
     "scatter",
     "sums",
     "squares",

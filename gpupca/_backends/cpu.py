@@ -28,6 +28,8 @@ NARROWEST = 32
 MATMUL_PER_WORKER = 6_000_000
 #: Cutting a sparse block costs half as much as multiplying by it, so an iteration keeps this much.
 KEPT_SPARSE_BYTES = 240_000_000
+#: Gaps are filled in this many values at a time, which stay in the cache.
+FILLED_VALUES = 1 << 15
 #: Squares are summed in runs this short, since they are the measure of a scatter's rounding.
 SQUARES_RUN = 16
 #: Solving for only a few eigenvectors wins from this order, for up to this share of them.
@@ -55,7 +57,7 @@ class CpuBackend(Backend):
     def __init__(self, *, threaded: bool = True) -> None:
         #: Workers, once that is settled: by the caller, or by holding the claim on BLAS's threads.
         self._workers = None if threaded else 1
-        self._scratch: dict[int, Host] = {}
+        self._scratch: dict[tuple[int, str], Host] = {}
         self._rates: Rates | None = self.tuning.rates
 
     # Scheduling
@@ -171,13 +173,27 @@ class CpuBackend(Backend):
             np.subtract(rows[in_long_rows:], shift, out=out[in_long_rows:])
         return out
 
-    def _buffer(self, rows: Host, precision: Precision) -> Host:
-        """Return this thread's scratch memory, in the shape and layout of `rows`."""
-        size, thread = rows.size * np.dtype(precision).itemsize, threading.get_ident()
-        memory = self._scratch.get(thread)
+    def fill(self, rows: Array, values: Array) -> Array:
+        out, values = self._buffer(rows, rows.dtype, "fill"), np.broadcast_to(values, rows.shape)
+        arrays = (rows, values, out) if out.flags.c_contiguous else (rows.T, values.T, out.T)
+        for span in spans(len(arrays[0]), max(FILLED_VALUES // max(arrays[0].shape[1], 1), 1)):
+            given, spare, filled = (array[span] for array in arrays)
+            # Unlike `where`, these do not branch. They pass over a NaN once it does not signal.
+            np.multiply(given, 1, out=filled)
+            np.fmax(filled, np.fmin(filled, spare), out=filled)
+        return out
+
+    def _buffer(self, rows: Host, dtype: Any, use: str = "subtract") -> Host:
+        """Return this thread's scratch memory for one use, in the shape and layout of `rows`."""
+        memory = self._memory(rows.size * np.dtype(dtype).itemsize, use)
+        return np.ndarray(rows.shape, dtype, memory, order=interchange.layout(rows))
+
+    def _memory(self, size: int, use: str) -> Host:
+        key = threading.get_ident(), use
+        memory = self._scratch.get(key)
         if memory is None or memory.size < size:
-            memory = self._scratch[thread] = np.empty(size, np.uint8)
-        return np.ndarray(rows.shape, precision, memory, order=interchange.layout(rows))
+            memory = self._scratch[key] = np.empty(size, np.uint8)
+        return memory[:size]
 
     def product(self, block: Array, thin: Array) -> Array:
         if type(block) is np.ndarray:

@@ -210,7 +210,7 @@ class Backend(Scheduling):
 
         Parameters
         ----------
-        block : dense array of shape (n, p)
+        block : dense or CSR matrix of shape (n, p)
         shift : float32 array of shape (p,)
         seed : int
             The same in every fit of the same data, and different for each block.
@@ -266,7 +266,7 @@ class Backend(Scheduling):
         Returns
         -------
         array of shape (n, p)
-            A new array.
+            The caller does not keep it past the next call, so it may be a buffer.
         """
         return self.xp.where(self.xp.isnan(rows), values, rows)
 

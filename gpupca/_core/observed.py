@@ -29,8 +29,9 @@ def observed_moments(
     NaN may stand in the `tolerated` columns. A row needs a value in one of the `counted` ones.
     """
     n_rows = block.shape[0]
-    sample = block[:: odd_stride(n_rows, min(n_rows, SAMPLED_ROWS)), :]
-    sample = backend.to_host(backend.asarray(backend.densify(sample), "float64"))
+    sample = sparse.sample_for_a_shift(
+        backend, block, odd_stride(n_rows, min(n_rows, SAMPLED_ROWS))
+    )
     empty = np.empty(0, int) if counted is None else _empty_rows(backend, block, sample, counted)
     if len(empty) == n_rows:
         return None, empty
@@ -40,7 +41,9 @@ def observed_moments(
         weights = None if weights is None else weights[rest]
 
     # A value of the column itself gives a constant column its mean exactly.
-    shift = np.nan_to_num(np.fmax.reduce(sample), posinf=0, neginf=0)
+    shift = np.nan_to_num(
+        np.zeros(block.shape[1]) if sample is None else np.fmax.reduce(sample), posinf=0, neginf=0
+    )
     moments = _thin_moments(backend, block, weights, shift, precision)
     if moments.gaps is not None and (moments.gaps.columns & ~tolerated).any():
         raise NonFiniteError
@@ -51,8 +54,10 @@ def observed_moments(
     return _with_products(backend, block, weights, moments, moments.gaps), empty
 
 
-def _empty_rows(backend: Backend, block: Array, sample: Host, counted: Host) -> Host:
+def _empty_rows(backend: Backend, block: Array, sample: Host | None, counted: Host) -> Host:
     """A few of the fullest columns clear nearly every row, so only the others are read whole."""
+    if sample is None:
+        return np.flatnonzero(backend.to_host(sparse.has_no_value(backend, block, counted)))
     n_seen = np.where(counted, np.count_nonzero(~np.isnan(sample), axis=0), -1)
     probed = np.sort(np.argsort(-n_seen)[: min(PROBED_COLUMNS, np.count_nonzero(counted))])
     probe = sparse.take(backend, block, probed, axis=1)

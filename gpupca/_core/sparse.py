@@ -49,6 +49,15 @@ def mostly_stored(xp: Any, block: Array) -> Array:
 # Gaps. In a sparse block they are stored NaN, and its zeros are values.
 
 
+def sample_for_a_shift(backend: Backend, block: Array, stride: int) -> Host | None:
+    """Return some dense rows. A shift fills a sparse column in, so it waits until one is needed."""
+    return (
+        None
+        if is_sparse(block)
+        else backend.to_host(backend.asarray(block[::stride, :], "float64"))
+    )
+
+
 def observed_sums(
     backend: Backend, block: Array, shift: Host, weights: Array | None, precision: Precision
 ) -> tuple[Host, Host]:
@@ -58,22 +67,27 @@ def observed_sums(
         narrow = shift.astype(precision)
         sums = backend.observed_sums(block, backend.asarray(narrow), weights)
         return narrow.astype(float), backend.to_host(sums)
-    applied = backend.asarray(shift) * mostly_stored(xp, block)
-    rows = subtract(backend, block, applied if xp.any(applied != 0) else None, "float64")
+    rows = subtract(backend, block, backend.asarray(shift) if shift.any() else None, "float64")
     weights = xp.ones(rows.shape[0]) if weights is None else backend.asarray(weights, "float64")
-    is_gap = xp.isnan(rows.data)
-    values = xp.where(is_gap, 0, rows.data)
-    lost, totals, squares = (
-        _with_values(rows, x).T @ weights for x in (is_gap.astype(float), values, values * values)
+    places, values = xp.nonzero(xp.isnan(rows.data))[0], rows.data.copy()
+    observed = xp.full(rows.shape[1], weights.sum())
+    if len(places):
+        values[places] = 0
+        lost = weights[_rows_of(xp, rows, places)]
+        observed -= xp.bincount(rows.indices[places], lost, minlength=rows.shape[1])
+    totals = _with_values(rows, values).T @ weights
+    values *= values
+    return shift, backend.to_host(
+        xp.stack([observed, totals, _with_values(rows, values).T @ weights])
     )
-    sums = xp.stack([weights.sum() - lost, totals, squares])
-    return backend.to_host(applied), backend.to_host(sums)
 
 
 def has_no_value(backend: Backend, block: Array, counted: Host) -> Array:
     """Mark the rows that are NaN in all the `counted` columns."""
     xp = backend.xp
     if is_sparse(block):
+        if int(xp.diff(block.indptr).max()) < counted.sum():
+            return xp.zeros(block.shape[0], bool)
         gaps = _with_values(block, xp.isnan(block.data).astype(float))
         return gaps @ backend.asarray(counted, "float64") == int(counted.sum())
     is_gap = block != block
@@ -83,22 +97,29 @@ def has_no_value(backend: Backend, block: Array, counted: Host) -> Array:
 def fill(
     backend: Backend, block: Array, mean: Array, scores: Array = None, loadings: Array = None
 ) -> Array:
-    """Return a copy of the block with ``mean + scores @ loadings`` in place of each NaN."""
+    """Return the block with ``mean + scores @ loadings`` in place of each NaN."""
     xp = backend.xp
     if not is_sparse(block):
         if scores is not None:
             ones = xp.ones_like(scores[:, :1])  # The product then adds the mean.
             mean = xp.concat([scores, ones], axis=1) @ xp.concat([loadings, mean[None, :]])
         return backend.fill(backend.asarray(block, precision_of(mean)), mean)
-    values = block.data.astype(mean.dtype)
-    places = xp.nonzero(xp.isnan(values))[0]
-    columns = block.indices[places]
+    if backend.all_finite(block.data):
+        return block
+    places = xp.nonzero(xp.isnan(block.data))[0]
+    values, columns = block.data.astype(mean.dtype), block.indices[places]
     values[places] = mean[columns]
     if scores is not None:
-        rows = xp.searchsorted(block.indptr, places.astype(block.indptr.dtype), side="right") - 1
+        rows = _rows_of(xp, block, places)
         for span in backend.chunks(len(places), len(loadings)):
             values[places[span]] += (scores[rows[span]] * loadings.T[columns[span]]).sum(axis=1)
     return _with_values(block, values)
+
+
+def _rows_of(xp: Any, block: Array, places: Array) -> Array:
+    """Return the row of each of these stored values, which are in rising order."""
+    before = xp.searchsorted(places, block.indptr.astype(places.dtype))
+    return xp.cumsum(xp.bincount(before[1:], minlength=len(places) + 1))[:-1]
 
 
 def _with_values(block: Array, values: Array) -> Array:

@@ -164,8 +164,7 @@ def _direct_steps(
     saved, whole = steps[1].seconds - steps[0].seconds, steps[1].seconds - data.read_seconds
     if saved < machine.tuning.float32_saving * whole:
         return steps[1:]
-    long_and_dense = data.density is None and data.n_rows >= machine.tuning.dithered_rows
-    if machine.can_dither and tall and long_and_dense:
+    if machine.can_dither and tall and data.n_rows >= machine.tuning.dithered_rows:
         step = _direct(data, options, machine.int16_rates(), solver, "float32")
         steps.insert(0, step._replace(dithered=True))
     return steps

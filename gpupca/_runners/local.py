@@ -45,7 +45,7 @@ class Runner:
     #: The bytes that the running solver needs.
     reserved = 0.0
     _spare: float | None = None
-    _rereading = _iterating = False
+    _rereading = _iterating = _fill_is_final = False
     _kept_bytes = 0
     _fill: Fill | None = None
 
@@ -87,9 +87,12 @@ class Runner:
         """Keep blocks from now on, where the back end finds that worth its memory."""
         self._rereading = True
 
-    def fill_gaps_with(self, fill: Fill | None) -> None:
-        """Fill each block that is folded from now on. Any scores are of the weighted rows alone."""
-        self._fill = fill
+    def fill_gaps_with(self, fill: Fill | None, *, is_final: bool = False) -> None:
+        """Fill each block that is folded from now on. Any scores are of the weighted rows alone.
+
+        Sparse blocks are kept with their final means in them.
+        """
+        self._fill, self._fill_is_final = fill, is_final
 
     def note_progress(self, note: str) -> None:
         self._progress.note(note)
@@ -338,11 +341,15 @@ class Runner:
     def _retained(self, key: tuple[int, int, int], block: Array) -> Array:
         if key in self._kept:
             return block
+        if self.source.stays_on_disk and interchange.on_host(block):
+            return block
         kept = self.backend.retain(
             block, held=self._kept_bytes, reserved=self.reserved, iterating=self._iterating
         )
         if kept is None:
             return block
+        if self._fill is not None and self._fill_is_final and self.source.density is not None:
+            kept = self._fill.within(slice(*key[1:]), key[0]).applied(self.backend, kept)
         self._kept[key] = kept
         self._kept_bytes += interchange.stored_bytes(kept)
         return kept

@@ -147,7 +147,9 @@ def unmasked_block(block: Array, first_row: int, axis: int, gaps: Host | None = 
     if not isinstance(block, np.ma.MaskedArray):
         return block
     if gaps is not None and np.ma.is_masked(block):
-        return np.where(block.mask, np.array(np.nan, precision_of(block)), block.data)
+        values = block.data.astype(precision_of(block))
+        np.copyto(values, np.nan, where=block.mask)
+        return values
     if axis and np.ma.is_masked(block):
         raise NonFiniteError  # The runner then reads by rows, and so finds the first.
     refuse_masked(block, first_row, remedy=_TAKE_GAPS)

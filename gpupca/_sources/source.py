@@ -73,6 +73,8 @@ class Source:
     in_blocks = False
     #: Whether reading a block copies it from memory, and so is quickest if it fits the cache.
     gathers = False
+    #: Whether it is stored so as to spare main memory, which its blocks should then not fill.
+    stays_on_disk = False
 
     def read(self, span: slice, axis: int) -> Array:
         """Return some rows (axis 0) or columns (axis 1). Masked values stay masked."""

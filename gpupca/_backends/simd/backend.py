@@ -38,10 +38,18 @@ class SimdBackend(CpuBackend):
         return replace(rates, sparse=SPARSE_GAIN * rates.sparse)
 
     def dithered_sums(self, block: Array, shift: Array, seed: int) -> tuple[Array, Array, Host]:
-        if not (_has_whole_lines(block) and block.dtype == np.float32):
-            block = np.array(block, "float32", order="C")
-        columns, product = scatter.shifted_sums(
-            self.target, block, shift, with_scatter=True, rng=private_generator(seed)
+        def in_float32(span: slice) -> Host:
+            rows: Host = self.densify(block[span])
+            is_ready = _has_whole_lines(rows) and rows.dtype == np.float32
+            return rows if is_ready else np.array(rows, "float32", order="C")
+
+        columns, product = scatter.sums_of_parts(
+            self.target,
+            in_float32,
+            block.shape,
+            shift,
+            with_scatter=True,
+            rng=private_generator(seed),
         )
         return columns.sums, product, (columns.widest_step / 2) ** 2
 
@@ -70,9 +78,11 @@ class SimdBackend(CpuBackend):
         return super().observed_sums(block, shift, weights)
 
     def fill(self, rows: Array, values: Array) -> Array:
-        if has_whole_rows(rows) and has_whole_rows(np.broadcast_to(values, rows.shape)):
-            return gaps.fill(self.target, rows, values)
-        return super().fill(rows, values)
+        values = np.broadcast_to(values, rows.shape)
+        if not (has_whole_rows(rows) and has_whole_rows(values)):
+            return super().fill(rows, values)
+        out = self._memory((rows.size + self.target.lanes) * rows.itemsize, "fill")
+        return gaps.fill(self.target, rows, values, out.view(rows.dtype))
 
     def product(self, block: Array, thin: Array) -> Array:
         if _suits_sparse_kernel(block, thin):

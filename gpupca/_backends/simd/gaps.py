@@ -1,7 +1,5 @@
 """Rows with NaN in them: summing what is observed, and filling the rest, each in one reading."""
 
-import numpy as np
-
 from ..._arrays.types import Host
 from .compiler import Extent, Rows, aligned_zeros, call, padded
 from .processor import Target
@@ -44,11 +42,11 @@ def _sums_kernel(code: Code, rows: Matrix, shift: Memory, width: Value, totals: 
                 (totals + (width * index + column)).add(wide)
 
 
-def fill(target: Target, rows: Host, values: Host) -> Host:
-    """Return the rows with each NaN replaced, from one row of values or from one for each."""
-    values = np.broadcast_to(values, rows.shape)
-    # A row's last vector runs into the next row, which is written after it.
-    out = np.empty(rows.size + target.lanes, rows.dtype)
+def fill(target: Target, rows: Host, values: Host, out: Host) -> Host:
+    """Return the rows with each NaN replaced by the value in its place.
+
+    `out` is flat, and one vector longer: a row's last runs into the next, which is written later.
+    """
     call(
         _fill_kernel,
         target,
