@@ -210,7 +210,7 @@ class Backend(Scheduling):
 
         Parameters
         ----------
-        block : dense or CSR matrix of shape (n, p)
+        block : dense array of shape (n, p)
         shift : float32 array of shape (p,)
         seed : int
             The same in every fit of the same data, and different for each block.

@@ -15,6 +15,8 @@ LEAST_NOISE = 1e-14
 RIDGE = 1e-14
 #: The most products of two components' loadings that are held at once.
 MOST_PAIRS = 1 << 22
+#: This many rows repay forming those products, or reading them from memory.
+FEWEST_ROWS = 256
 
 
 class Factors(NamedTuple):
@@ -38,34 +40,44 @@ class Factors(NamedTuple):
         """Return each row's mean scores given its observed values, by one k x k solve a row."""
         xp, (n_rows, n_columns), count = backend.xp, block.shape, len(self.loadings)
         whitened = self.loadings / self.deviation
-        mean, zeros = (backend.asarray(x, "float64") for x in (self.mean, np.zeros(n_columns)))
-        weights, unit, ridge, whitened = (
-            backend.asarray(x, "float64")
-            for x in (
-                (whitened / self.deviation).T,
-                np.eye(count),
-                1 + RIDGE * np.eye(count),
-                whitened.T,
-            )
-        )
-        panels, parts = spans(n_columns, max(MOST_PAIRS // count**2, 1)), []
-        held = _pairs(backend, whitened) if len(panels) == 1 else None
-        for span in backend.chunks(n_rows, 4 * max(n_columns, count**2), 256):
+        mean = backend.asarray(self.mean, "float64")
+        weights = backend.asarray(whitened / self.deviation, "float64").T
+        equations, parts = _Equations(backend, whitened), []
+        for span in backend.chunks(n_rows, 4 * max(n_columns, count**2), FEWEST_ROWS):
             rows = backend.subtract(backend.densify(block[span, :]), mean, "float64")
-            is_observed = backend.asarray(rows == rows, "float64")
-            right = backend.product(backend.fill(rows, zeros), weights)
-            products = sum(
-                is_observed[:, x] @ (_pairs(backend, whitened[x, :]) if held is None else held)
-                for x in panels
-            )
-            matrices = xp.reshape(products, (-1, count, count)) * ridge + unit
+            matrices = equations.for_rows(backend.asarray(rows == rows, "float64"))
+            right = backend.product(backend.fill(rows, xp.zeros_like(mean)), weights)
             parts.append(xp.linalg.solve(matrices, right[:, :, None])[:, :, 0])
         return interchange.concatenate(parts)
 
 
-def _pairs(backend: Backend, columns: Array) -> Array:
-    """Return the products of each pair of k columns: shape (p, k * k)."""
-    return backend.xp.reshape(columns[:, :, None] * columns[:, None, :], (columns.shape[0], -1))
+class _Equations:
+    """Each row's ``I + W @ diag(is_observed) @ W.T``, as one product with the pairs of W's rows."""
+
+    def __init__(self, backend: Backend, whitened: Host) -> None:
+        count, n_columns = whitened.shape
+        self._backend, self._whitened, self._pairs = backend, whitened, np.triu_indices(count)
+        places = np.zeros((count, count), int)
+        places[self._pairs] = places.T[self._pairs] = np.arange(len(self._pairs[0]))
+        self._places = backend.asarray(places.ravel())
+        self._unit = backend.asarray(np.eye(count)[self._pairs], "float64")
+        self._panels = spans(n_columns, max(MOST_PAIRS // len(self._pairs[0]), 1))
+        self._held = self._products(self._panels[0]) if len(self._panels) == 1 else None
+
+    def for_rows(self, is_observed: Array) -> Array:
+        xp, count, triangles = self._backend.xp, len(self._whitened), self._unit
+        for panel in self._panels:
+            products = self._products(panel) if self._held is None else self._held
+            triangles = triangles + is_observed[:, panel] @ products
+        return xp.reshape(xp.take(triangles, self._places, axis=1), (-1, count, count))
+
+    def _products(self, panel: slice) -> Array:
+        backend, (first, second) = self._backend, self._pairs
+        columns = backend.asarray(self._whitened[:, panel], "float64").T
+        left, right = (
+            backend.xp.take(columns, backend.asarray(x), axis=1) for x in (first, second)
+        )
+        return left * right * (1 + RIDGE * self._unit)
 
 
 class Fill(NamedTuple):

@@ -2,6 +2,8 @@
 
 import math
 from dataclasses import replace
+from functools import reduce
+from operator import and_
 
 import numpy as np
 
@@ -12,7 +14,7 @@ from .blocks import SHIFT_TRIES, NonFiniteError, block_moments
 from .moments import Gaps, Moments
 
 #: The rows that are sampled for a shift, and the columns by which empty rows are first sought.
-SAMPLED_ROWS, PROBED_COLUMNS = 16, 4
+SAMPLED_ROWS, PROBED_COLUMNS = 16, 2
 
 
 def observed_moments(
@@ -59,9 +61,9 @@ def _empty_rows(backend: Backend, block: Array, sample: Host | None, counted: Ho
     if sample is None:
         return np.flatnonzero(backend.to_host(sparse.has_no_value(backend, block, counted)))
     n_seen = np.where(counted, np.count_nonzero(~np.isnan(sample), axis=0), -1)
-    probed = np.sort(np.argsort(-n_seen)[: min(PROBED_COLUMNS, np.count_nonzero(counted))])
-    probe = sparse.take(backend, block, probed, axis=1)
-    suspects = np.flatnonzero(backend.to_host(sparse.has_no_value(backend, probe, counted[probed])))
+    probed = np.argsort(-n_seen)[: min(PROBED_COLUMNS, np.count_nonzero(counted))]
+    columns = (block[:, int(index)] for index in probed)
+    suspects = np.flatnonzero(backend.to_host(reduce(and_, (x != x for x in columns))))
     if not suspects.size:
         return suspects
     rows = sparse.take(backend, block, suspects, axis=0)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
+from math import inf
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,9 @@ class Tuning:
         Whether `shifted_sums` multiplies 8-bit integers at float32's speed.
     int16_gain : float
         The speed of `dithered_sums`, and of 8-bit integers, as a multiple of a float32 scatter's.
+    sparse_product_cost : float
+        If `shifted_sums` multiplies sparse rows' stored values alone, the operations of a dense
+        float64 scatter that each such product is worth.
     dithered_rows : int
         With fewer rows, the noise of `dithered_sums` would not average out enough.
     rates : Rates or None
@@ -119,5 +123,6 @@ class Tuning:
     tries_a_sample: bool = False
     narrow_integers: bool = False
     int16_gain: float = 1
+    sparse_product_cost: float = inf
     dithered_rows: int = 4000
     rates: Rates | None = None

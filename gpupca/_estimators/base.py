@@ -1,13 +1,11 @@
 """What a fitted estimator can do. Each method reads the public attributes when it is called."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn import get_config
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import metadata_routing
 from sklearn.utils._param_validation import (
@@ -19,28 +17,24 @@ from sklearn.utils._param_validation import (
 
 from .._arrays.interchange import to_host, viewed
 from .._arrays.tracing import uncompiled
-from .._arrays.types import Array, Host
+from .._arrays.types import Host
 from .._backends.choice import parse_device
 from .._core import completion, likelihood, projection
-from .._core.completion import Completion
-from .._core.model import Model
 from .._core.projection import Prepare
 from .._plan.options import Options
-from .._runners import open_runner
 from .._runners.outputs import Target
 from .._sources import blocks_of, checks, is_one_shot, with_weights
 from .._sources.containers import unwrap
 from .._sources.grid import Grid
 from .._sources.source import Source
 from . import features
+from .applying import Applying, output_form
 from .derived import Derivable
 from .edits import FOR_LIKELIHOOD, FOR_SCORES, FOR_WHITENING
 from .feature_weights import flat_feature_weights
 from .placement import COMPONENT, labelled, numbered, on_grid
 from .refilling import in_container_of
-from .shaping import Form, Reshaping, Shaping, parse_feature_axes
-
-_AS_MATRICES = Shaping()
+from .shaping import Shaping, parse_feature_axes
 
 
 class _Loadings:
@@ -56,7 +50,7 @@ class _Loadings:
         return model.axes.T * np.sqrt(model.variances)
 
 
-class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Derivable):  # type: ignore[misc]
+class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Applying, Derivable):  # type: ignore[misc]
     """The methods that `PCA` and `IncrementalPCA` share."""
 
     # Weights meant for a later step of a pipeline pass by, as they do scikit-learn's PCA.
@@ -85,7 +79,6 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Derivable):  
     n_components: int | float | str | None
     center: bool
     ddof: float
-    progress: bool | str
     components_: Host
     explained_variance_: Host
     explained_variance_ratio_: Host
@@ -147,7 +140,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Derivable):  
             raise ValueError(
                 "out= cannot hold a frame. Call set_output(transform='default') first."
             )
-        layout = shaping.layout_of(_output_form(model), source, model.n_outputs())
+        layout = shaping.layout_of(output_form(model), source, model.n_outputs())
         target = Target.checked(out, X, layout, any_length=source.n_rows is None)
         return apply(partial(projection.scores, model), (model.n_outputs(),), target)
 
@@ -417,80 +410,3 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Derivable):  
                 f"fit_transform reads X twice, and a {type(X).__name__} is read only once. Call "
                 "fit and then transform, each with a new one, or pass a list of the blocks."
             )
-
-    # Applying
-
-    def _shaping(self, scored_by: Model | None = None) -> Shaping:
-        """Return how to read one call's X: as features, or as the scores of a model."""
-        if self.feature_axes is None:
-            return _AS_MATRICES
-        state = self._raw_state()
-        if scored_by is None:
-            return Reshaping(self.feature_axes, state.get("_gpupca_grid"))
-        return Reshaping(self.feature_axes, self._fitted_grid(state, scored_by), "scores")
-
-    def _open_to_apply(
-        self, X: Any, needed: tuple[str, ...], shaping: Shaping
-    ) -> tuple[Model, Source, Completion | None]:
-        state = self._state_with_results()
-        model, source = self._model(needed, state), shaping.open(X)
-        checks.check_not_empty(source.n_rows, source.n_columns)
-        features.check_source(self, state, source)
-        if source.n_columns != model.axes.shape[1]:
-            raise ValueError(
-                f"X has {source.n_columns} features, and components_ has {model.axes.shape[1]}."
-            )
-        return model, source, self._completion(state, model)
-
-    def _scores(self, model: Model, apply: Callable[..., Array], shaping: Shaping) -> Any:
-        """Return what `transform` does, given a function like `Runner.map`."""
-        scores = apply(partial(projection.scores, model), (model.n_outputs(),))
-        is_ready = type(scores) is np.ndarray and self.feature_axes is None
-        if is_ready or not self._gives_frames():
-            return shaping.restore(scores, _output_form(model))
-        shaping.check_gives_a_matrix(_output_form(model))
-        return to_host(scores)  # `set_output` is about to put them in a frame.
-
-    def _for_each_sample(self, prepare: Callable[..., Any], needed: tuple[str, ...], X: Any) -> Any:
-        (X, restore), shaping = viewed(X), self._shaping()
-        model, source, gaps = self._open_to_apply(X, needed, shaping)
-        values = self._map(source, gaps, partial(prepare, model), ())
-        return restore(shaping.restore(values, "value"))
-
-    def _imputed(self, X: Any, out: Any = None) -> Any:
-        """Return `impute`'s values as a dense array."""
-        (X, restore), shaping = viewed(X), self._shaping()
-        _, source, gaps = self._open_to_apply(X, FOR_SCORES, shaping)
-        assert gaps is not None
-        source, width = source.with_gaps(gaps.tolerated), source.n_columns
-        apply = partial(self._map, source, None, partial(completion.imputations, gaps), (width,))
-        if out is None:
-            return restore(shaping.restore(apply(), "features"))
-        layout = shaping.layout_of("features", source, width)
-        return apply(Target.checked(out, X, layout, any_length=source.n_rows is None))
-
-    def _map(
-        self,
-        source: Source,
-        gaps: Completion | None,
-        prepare: Prepare,
-        row_shape: tuple[int, ...],
-        out: Target | None = None,
-    ) -> Any:
-        if gaps is not None:
-            prepare = partial(completion.after_filling, gaps, prepare)
-            source = source.with_gaps(gaps.tolerated)
-        # A model that was fitted on the CPU has given its warning.
-        warn = self._raw_state().get("device_") != "cpu"
-        with open_runner(
-            source, None, self.device, self.progress, warn=warn, applying=True
-        ) as runner:
-            return runner.map(prepare, row_shape, out)
-
-    def _gives_frames(self) -> bool:
-        chosen = getattr(self, "_sklearn_output_config", {}).get("transform")
-        return bool((chosen or get_config()["transform_output"]) != "default")
-
-
-def _output_form(model: Model) -> Form:
-    return "scores" if model.rotation() is None else "features"

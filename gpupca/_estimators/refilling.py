@@ -1,7 +1,6 @@
 """Giving `impute`'s result the container that X came in."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -22,9 +21,9 @@ def in_container_of(X: Any, impute: Callable[[Any], Any]) -> Any:
     """Return a copy of one matrix or array with its gaps filled. `impute` gives a dense array."""
     if is_instance(X, "anndata", "AnnData"):
         copied = X.to_memory(copy=True)
-        named = partial(type(copied), var=copied.var[[]])
-        filled = in_container_of(copied.X, lambda matrix: impute(named(matrix)))
-        return type(copied)(filled, **{name: getattr(copied, name) for name in _ANNOTATIONS})
+        kind: Any = type(copied)
+        filled = in_container_of(copied.X, lambda matrix: impute(kind(matrix, var=copied.var[[]])))
+        return kind(filled, **{name: getattr(copied, name) for name in _ANNOTATIONS})
     if sparse_group(X) is not None:
         raise TypeError(
             "X is a backed sparse matrix. Pass X.to_memory(), or a dense array as out=."

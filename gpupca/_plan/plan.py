@@ -22,6 +22,8 @@ KRYLOV_WIDE = 2
 FRACTION_MARGIN = 10
 #: On sparse data, whose tail is often flat, a near tie goes to the solver that cannot stall.
 SPARSE_MARGIN = 1.25
+#: Sparse rows of uneven lengths have this many times the products of even ones.
+UNEVEN_ROWS = 1.3
 #: When it is named, it gives way only after this many times a direct solver's time, or one second.
 NAMED_PATIENCE = 20
 
@@ -157,33 +159,57 @@ def _direct_steps(
         # It is exact, and is timed as the narrow products that it is made of.
         step = _direct(data, options, machine.int16_rates() if tall else rates, solver, "float32")
         return [step._replace(precision="float64")]
-    steps = [_direct(data, options, rates, solver, precision) for precision in precisions]
+    steps = _dense_steps(data, options, machine, solver, precisions)
+    if tall and data.density:
+        share = machine.tuning.sparse_product_cost * UNEVEN_ROWS * data.density**2 / 2
+        if share < 1:
+            step = _direct(data, options, rates, solver, "float64", share)
+            return [step] if step.seconds < steps[0].seconds else steps
+    return steps
+
+
+def _dense_steps(
+    data: Description,
+    options: Options,
+    machine: Machine,
+    solver: SolverName,
+    precisions: list[Precision],
+) -> list[Step]:
+    tall = solver == "covariance_eigh"
+    steps = [_direct(data, options, machine.rates, solver, precision) for precision in precisions]
     if len(steps) == 1:
         return steps
     # The time to read is too rough a guess to weigh in this.
     saved, whole = steps[1].seconds - steps[0].seconds, steps[1].seconds - data.read_seconds
     if saved < machine.tuning.float32_saving * whole:
         return steps[1:]
-    if machine.can_dither and tall and data.n_rows >= machine.tuning.dithered_rows:
+    long_and_dense = data.density is None and data.n_rows >= machine.tuning.dithered_rows
+    if machine.can_dither and tall and long_and_dense:
         step = _direct(data, options, machine.int16_rates(), solver, "float32")
         steps.insert(0, step._replace(dithered=True))
     return steps
 
 
 def _direct(
-    data: Description, options: Options, rates: Rates, solver: SolverName, precision: Precision
+    data: Description,
+    options: Options,
+    rates: Rates,
+    solver: SolverName,
+    precision: Precision,
+    share: float = 1,
 ) -> Step:
+    """`share` is the part of a dense pass's work that sparse rows leave."""
     transposed = solver == "gram_eigh" or (solver == "full" and data.n_columns > data.n_rows)
     order, length = (data.n_rows, data.n_columns) if transposed else (data.n_columns, data.n_rows)
     count = min(order, length) if options.count is None else options.count
-    traffic = costs.DIRECT_TRAFFIC * BYTES[precision] * order * length
+    traffic = share**0.5 * costs.DIRECT_TRAFFIC * BYTES[precision] * order * length
     reading = traffic / rates.bandwidth + data.read_seconds
     if solver == "full":
         seconds = reading + costs.QR_COST * length * order**2 / rates.float64
         seconds += costs.SVD_COST * costs.eigh_seconds(rates, order, order)
     else:
         product = length * order**2 / (rates.scatter if precision == "float32" else rates.float64)
-        seconds = reading + product + costs.SCATTER_TRAFFIC * order**2 / rates.bandwidth
+        seconds = reading + share * product + costs.SCATTER_TRAFFIC * order**2 / rates.bandwidth
         seconds += costs.leading_seconds(data, options, rates, order)
     memory = costs.square_memory(order)
     if transposed:  # A pass for the moments, and one for the axes.

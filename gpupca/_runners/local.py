@@ -130,6 +130,7 @@ class Runner:
         if self._fill is not None:
             n_before = None if self.weights is None else np.cumsum(np.append(0, self.weights > 0))
             function = partial(_fill_first, self._fill, n_before, pass_.axis, function)
+            pass_ = pass_._replace(suits_the_cache=self._fill.scores is not None)
         return self._fold(function, merge, pass_)
 
     def _fold(self, function: BlockFunction[T], merge: Merge[T], pass_: Pass) -> T | None:

@@ -50,6 +50,8 @@ class Pass(NamedTuple):
     is_one_product: bool = False
     #: Whether the products are a back end's own, and so get no threads from BLAS.
     is_compiled: bool = False
+    #: Whether whole blocks are written and read again, and so should be no larger than a chunk.
+    suits_the_cache: bool = False
 
 
 def block_size(
@@ -80,7 +82,8 @@ def block_size(
     row_bytes = stored * BYTES[source.precision]
     resident = interchange.gpu_index(source.example) is not None
     block_bytes = backend.block_bytes(row_bytes, length, resident=resident)
-    if source.gathers and pass_.output_width:  # A fit gains more from fewer merges.
+    # A plain fit of gathered blocks gains more from fewer merges.
+    if pass_.suits_the_cache or (source.gathers and pass_.output_width):
         block_bytes = min(block_bytes, backend.chunk_bytes())
     size = int(block_bytes / row_bytes)
     size = max(size, min(ROWS_PER_COLUMN * pass_.result_width, backend.tuning.merge_rows), 1)

@@ -23,6 +23,8 @@ from .streams import BlockList, BlockStream, Opener, finite_items, holds_blocks,
 
 #: Like a list, these have all their items in memory. Other sequences may load each when asked.
 _LIKE_LISTS: tuple[type[Iterable[Any]], ...] = (deque, UserList, type({}.values()))
+#: Bytes a second at which a masked array becomes a plain one.
+MASKED_RATE = 2e9
 
 
 def is_one_shot(data: Any) -> bool:
@@ -97,7 +99,7 @@ def open_matrix(data: Any) -> Source:
     array = dense_array(data)
     if isinstance(array, np.ma.MaskedArray):
         # Only when it is read is it known whether gaps are taken, and what row a block starts at.
-        return replace(StoreSource.open(array, array.data), read_rate=np.inf)
+        return replace(StoreSource.open(array, array.data), read_rate=MASKED_RATE)
     return ArraySource.open(array, mapped=isinstance(data, np.memmap))
 
 

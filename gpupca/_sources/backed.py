@@ -1,6 +1,5 @@
 """Sparse matrices that stay in an .h5ad file or a Zarr store, in AnnData's format."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
@@ -9,7 +8,7 @@ import numpy as np
 import scipy.sparse
 
 from .._arrays import interchange
-from .._arrays.types import BYTES, Array, Host, is_instance, odd_stride, spans
+from .._arrays.types import BYTES, Array, Host, is_instance, spans
 from . import checks
 from .source import STORAGE_RATE
 from .sparse import refuse_damage
@@ -18,8 +17,6 @@ from .stores import ChunkedSource
 _KINDS = {"csr_matrix": scipy.sparse.csr_array, "csc_matrix": scipy.sparse.csc_array}
 #: The stored values that are read at once, when blocks run across the stored rows or columns.
 SCANNED_VALUES = 1 << 22
-#: A sample is this many runs of rows, since each read may decode a whole chunk.
-SAMPLED_RUNS = 8
 
 
 def sparse_group(data: Any) -> Any:
@@ -64,13 +61,6 @@ class BackedSparseSource(ChunkedSource):
     def screened(self, check: Callable[[Any], None]) -> Self:
         check(self.values)
         return self
-
-    def sample(self, n_rows: int) -> Array | None:
-        if self.major or not self.n_rows:
-            return None
-        runs = spans(self.n_rows, math.ceil(n_rows / SAMPLED_RUNS))
-        picked = runs[:: odd_stride(len(runs), min(SAMPLED_RUNS, n_rows, len(runs)))]
-        return np.concatenate([self._stored(run).toarray() for run in picked])
 
     def read(self, span: slice, axis: int) -> Array:
         if axis == self.major:

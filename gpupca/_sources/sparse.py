@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from .._arrays import interchange
-from .._arrays.types import Array, Host, all_in_range, odd_stride
+from .._arrays.types import Array, Host, all_in_range
 from .._core.backend import Backend
 from . import checks
 from .source import Source
@@ -39,13 +39,6 @@ class SparseSource(Source):
             example=np.empty(0) if interchange.on_host(matrix) else matrix.data,
             density=matrix.data.size / max(n_rows * n_columns, 1),
         )
-
-    def sample(self, n_rows: int) -> Array | None:
-        if self.matrix.format != "csr" or not interchange.on_host(self.matrix):
-            return None
-        refuse_damage(self.matrix)
-        length = self.matrix.shape[0]
-        return self.matrix[np.arange(0, length, odd_stride(length, min(n_rows, length)))].toarray()
 
     def with_columns(self, columns: Host) -> Self:
         """Return these columns alone. One sparse copy is quicker than a cut in each pass."""

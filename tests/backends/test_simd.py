@@ -26,9 +26,9 @@ from ..reference import assert_accurate, normal
 
 need("llvmlite")
 pytestmark = pytest.mark.skipif(not targets(), reason="needs AVX2")
-compiler, products, sparse, scatter, backend = (
+compiler, products, sparse, scatter, backend, gaps, sparse_scatter = (
     need(f"gpupca._backends.simd.{name}")
-    for name in ("compiler", "products", "sparse", "scatter", "backend")
+    for name in ("compiler", "products", "sparse", "scatter", "backend", "gaps", "sparse_scatter")
 )
 LENGTHS, WIDTHS = (1, 2, 7, 8, 9, 1023, 1025), (1, 7, 8, 15, 16, 17, 33, 197)
 
@@ -58,7 +58,7 @@ def guarded(request, monkeypatch):
         copied[...] = array
         return copied
 
-    for module in (compiler, scatter, products, sparse):
+    for module in (compiler, scatter, products, sparse, gaps, sparse_scatter):
         monkeypatch.setattr(module, "aligned_zeros", zeros)
     return copy
 
@@ -107,6 +107,44 @@ def test_products_of_odd_sizes_stay_in_bounds(target, guarded, count):
             ):
                 assert_array_equal(found[0], scores)
                 assert_array_equal(found[1], X.T @ scores)
+
+
+def test_the_sparse_scatter_of_odd_sizes_stays_in_bounds(target, guarded):
+    rng = np.random.default_rng(0)
+    for length in LENGTHS:
+        for width in WIDTHS:
+            X = rng.integers(-3, 4, (length, width)) * (rng.random((length, width)) < 0.4)
+            S, weights = scipy.sparse.csr_array(X.astype(float)), rng.integers(0, 3, length) * 1.0
+            S.data, S.indices = guarded(S.data), guarded(S.indices)
+            found = sparse_scatter.sparse_scatter(target, S, guarded(weights))
+            assert_array_equal(found[0], weights @ X)
+            assert_array_equal(found[1], X.T * weights @ X)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_sparse_rows_are_multiplied_as_they_are_stored(weighted):
+    X = normal(6000, 80) * (normal(6000, 80, seed=1) > 1.7)
+    X[:, 0], X[:, 1], X[:, 2], X[:, 3] = 1e8 + X[:, 0], 0.1, 0, 0.1 * (X[:, 4] > 0)
+    X[:, 5], weights = X[:, 3] + 1e-7 * X[:, 6], np.arange(6000) % 3 if weighted else None
+    model = gpupca.PCA(device=backend.SimdBackend).fit(scipy.sparse.csr_array(X), None, weights)
+    assert_accurate(model, X, weights)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_gaps_in_odd_sizes_stay_in_bounds(target, guarded, dtype):
+    rng = np.random.default_rng(0)
+    for length in LENGTHS:
+        for width in WIDTHS:
+            X, spare = (
+                guarded(rng.choice(values, (length, width)).astype(dtype))
+                for values in ([np.nan, 1, 4], [5, 6])
+            )
+            out = guarded(np.empty(X.size + target.lanes, dtype))
+            assert_array_equal(gaps.fill(target, X, spare, out), np.where(np.isnan(X), spare, X))
+            right = [
+                np.nansum(terms, axis=0) for terms in (X == X, X - spare[0], (X - spare[0]) ** 2)
+            ]
+            assert_array_equal(gaps.observed_sums(target, X, spare[0]), right)
 
 
 def test_any_byte_but_zero_is_true(target):

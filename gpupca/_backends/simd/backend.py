@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from ..._arrays.types import Array, Host, Precision
+from ..._core.sparse import subtract
 from ..._core.spectrum import private_generator
 from ..._core.tuning import Rates
 from .. import integers
 from ..cpu import CpuBackend
-from . import gaps, products, scatter, sparse
+from . import gaps, products, scatter, sparse, sparse_scatter
 from .compiler import has_whole_rows
 from .processor import Target, targets
 
@@ -19,12 +20,18 @@ THINNEST, SHORTEST_ROW = 16, 192
 THINNEST_SPARSE = 32
 #: The kernels' speeds, as multiples of BLAS's and SciPy's.
 INT16_GAIN, SPARSE_GAIN = 1.7, 3.0
+#: A product of two stored values takes as long as this many operations of a dense float64 scatter.
+SPARSE_PRODUCT_COST = 36
+#: A sparse column is shifted if its mean is more than this share of its squares.
+MOST_MEAN_SHARE = 0.8
 
 
 class SimdBackend(CpuBackend):
     """`target` is the set of instructions, by default the best that the processor has."""
 
-    tuning = replace(CpuBackend.tuning, int16_gain=INT16_GAIN)
+    tuning = replace(
+        CpuBackend.tuning, int16_gain=INT16_GAIN, sparse_product_cost=SPARSE_PRODUCT_COST
+    )
     dither_noise = scatter.CHUNK_ROWS**0.5 / scatter.LARGEST_NORM / 2
 
     def __init__(self, target: Target | None = None) -> None:
@@ -38,18 +45,10 @@ class SimdBackend(CpuBackend):
         return replace(rates, sparse=SPARSE_GAIN * rates.sparse)
 
     def dithered_sums(self, block: Array, shift: Array, seed: int) -> tuple[Array, Array, Host]:
-        def in_float32(span: slice) -> Host:
-            rows: Host = self.densify(block[span])
-            is_ready = _has_whole_lines(rows) and rows.dtype == np.float32
-            return rows if is_ready else np.array(rows, "float32", order="C")
-
-        columns, product = scatter.sums_of_parts(
-            self.target,
-            in_float32,
-            block.shape,
-            shift,
-            with_scatter=True,
-            rng=private_generator(seed),
+        if not (_has_whole_lines(block) and block.dtype == np.float32):
+            block = np.array(block, "float32", order="C")
+        columns, product = scatter.shifted_sums(
+            self.target, block, shift, with_scatter=True, rng=private_generator(seed)
         )
         return columns.sums, product, (columns.widest_step / 2) ** 2
 
@@ -70,7 +69,26 @@ class SimdBackend(CpuBackend):
             if block.dtype == np.float32 and precision == "float32" and not with_scatter:
                 columns, _ = scatter.shifted_sums(self.target, block, shift, with_scatter=False)
                 return columns.sums, columns.squares, columns.peak
+        if with_scatter and precision == "float64" and _suits_sparse_scatter(block):
+            return *self._sparse_sums(block, shift, root_weights), None
         return super().shifted_sums(block, shift, root_weights, precision, with_scatter)
+
+    def _sparse_sums(
+        self, block: Array, shift: Host, root_weights: Host | None
+    ) -> tuple[Host, Host]:
+        """Shift only the columns whose means would cancel. Correct the products for the rest."""
+        weights = np.ones(block.shape[0]) if root_weights is None else root_weights**2
+        sums, product = sparse_scatter.sparse_scatter(self.target, block, weights)
+        total = weights.sum()
+        applied = shift * (sums * sums > MOST_MEAN_SHARE * total * product.diagonal())
+        if applied.any():
+            del product
+            rows = subtract(self, block, applied, "float64")
+            sums, product = sparse_scatter.sparse_scatter(self.target, rows, weights)
+        shifted_sums = sums - total * (shift - applied)
+        self.add_outer(product, sums / total**0.5, -1)
+        self.add_outer(product, shifted_sums / total**0.5, +1)
+        return shifted_sums, product
 
     def observed_sums(self, block: Array, shift: Array, weights: Array | None) -> Array:
         if weights is None and has_whole_rows(block) and block.dtype == shift.dtype:
@@ -118,6 +136,13 @@ class SimdBackend(CpuBackend):
 
 def _has_whole_lines(block: Array) -> bool:
     return has_whole_rows(block) or has_whole_rows(block.T)
+
+
+def _suits_sparse_scatter(block: Array) -> bool:
+    if isinstance(block, np.ndarray) or not block.has_canonical_format:
+        return False
+    dense_operations = block.shape[0] * block.shape[1] ** 2
+    return bool(SPARSE_PRODUCT_COST * sparse_scatter.n_products(block) < dense_operations)
 
 
 def _suits_sparse_kernel(block: Array, thin: Array) -> bool:

@@ -7,7 +7,7 @@ instruction multiplies twice as many of those as of float32 values, and their su
 and dithered: rounded at random. Plain rounding would lean one way in a column of few values.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,22 +74,7 @@ def shifted_sums(
 
     Either each row or each column must be contiguous.
     """
-    return sums_of_parts(
-        target, rows.__getitem__, rows.shape, shift, with_scatter=with_scatter, rng=rng
-    )
-
-
-def sums_of_parts(
-    target: Target,
-    read: Callable[[slice], Host],
-    shape: tuple[int, ...],
-    shift: Host,
-    *,
-    with_scatter: bool,
-    rng: Any,
-) -> tuple[Columns, Host | None]:
-    """Do the same for rows that are made a part at a time, as sparse ones are made dense."""
-    (n_rows, n_columns), panel = shape, 2 * target.lanes
+    (n_rows, n_columns), panel = rows.shape, 2 * target.lanes
     padded = n_columns + -n_columns % panel
     order = padded if with_scatter else 0
     n_fields = len(Columns._fields)
@@ -98,18 +83,15 @@ def sums_of_parts(
     states = np.ones(padded, "int32") if rng is None else rng.integers(1, 2**31, padded, "int32")
     columns = aligned_zeros((n_fields, padded), "float64")
     packed, lower = aligned_zeros((order, DEPTH), "int32"), aligned_zeros((order, order), "float64")
-    turned = aligned_zeros((0, padded + target.lanes), "float32")
+    by_columns = not has_whole_rows(rows)
+    turned = aligned_zeros((CHUNK_ROWS if by_columns else 0, padded + target.lanes), "float32")
 
     for span in spans(n_rows, CHUNK_ROWS * max(VALUES_AT_ONCE // (CHUNK_ROWS * padded), 1)):
         threads.stop_if_abandoned()
-        rows = read(span)
-        by_columns = not has_whole_rows(rows)
-        if by_columns and not turned.size:
-            turned = aligned_zeros((CHUNK_ROWS, turned.shape[1]), "float32")
         call(
             _sums_kernel,
             target,
-            Rows(rows.T if by_columns else rows, rows.dtype),
+            Rows(rows[span].T if by_columns else rows[span], rows.dtype),
             Extent(turned, "float32", turned.shape, written=True),
             padded,
             Extent(shifts, "float32", (padded,)),
@@ -120,15 +102,12 @@ def sums_of_parts(
             with_scatter=with_scatter,
             by_columns=by_columns,
         )
-        del rows
     statistics = Columns(*columns[:, :n_columns])
     if not with_scatter:
         return statistics, None
     del packed
     scatter = aligned_zeros((n_columns, n_columns), "float64")
-    whole = Extent(scatter, "float64", (n_columns, n_columns), written=True)
-    triangle = Extent(lower, "float64", (padded, padded))
-    call(_mirror_kernel, target, triangle, padded, whole, n_columns)
+    mirror(target, lower, scatter)
     # The roundings' own squares are known. NaN and overflow show only in the squares.
     scatter.flat[:: n_columns + 1] += 0 * statistics.squares - statistics.noise
     return statistics, scatter
@@ -295,8 +274,16 @@ def _multiply(
             (scatter + (row * padded + column)).add(product)
 
 
+def mirror(target: Target, lower: Host, whole: Host) -> None:
+    """Fill a symmetric matrix from a lower triangle, which may be larger, or be its own."""
+    order, padded = len(whole), max(len(lower), len(whole))
+    triangle = Extent(lower, "float64", (padded, padded))
+    square = Extent(whole, "float64", (order, order), written=True)
+    call(_mirror_kernel, target, triangle, padded, square, order)
+
+
 def _mirror_kernel(code: Code, lower: Memory, padded: Value, whole: Memory, order: Value) -> None:
-    """Fill a symmetric matrix from a lower triangle, in strips that stay in the cache."""
+    """It works in strips that stay in the cache."""
     with (
         code.loop(0, order, RUN) as strip,
         code.loop(strip, order) as row,
