@@ -77,7 +77,9 @@ def fitting(
         if will_reread:
             runner.will_reread()
         solved, tried = try_steps(runner, options, plan_for(description, options, runner.backend))
-        yield finish(solved, options, runner.backend, runner.device_name, tried), runner
+        fit = finish(solved, options, runner.backend, runner.device_name, tried)
+        del solved  # Its device memory goes back with the runner's.
+        yield fit, runner
 
 
 def runner_to_fit(
@@ -213,7 +215,7 @@ def finish(
         host_backend(), model, kept_values, np.array([stats.total]), stored
     )
     attributes |= {"solver_": tried[-1]["solver"], "device_": device_name, "steps_": tried}
-    attributes["var_"] = moments.variances()
+    attributes |= {"var_": moments.variances(), "feature_variance_": stats.squares / stats.divisor}
     if options.feature_weight is not None:
         attributes["feature_weight_"] = options.feature_weight
     return Fit(attributes, directions, moments.without_scatter())

@@ -13,8 +13,8 @@ from sklearn.exceptions import ConvergenceWarning
 from ._arrays.interchange import to_host
 from ._arrays.types import EPS, Host, Precision
 from ._backends.choice import warn_at_users_line
-from ._core.anderson import Anderson
 from ._core.imputation import Factors
+from ._core.squarem import Squarem
 from ._fit import Fit, finish, try_steps
 from ._plan.options import Options
 from ._plan.plan import plan_for
@@ -24,17 +24,17 @@ from ._solvers.missing import read_fill
 from ._solvers.remainder import remainder_by_difference
 from ._sources.source import Description
 
-#: It stops when a round changes the model's means and correlations by less, as a root mean square.
+#: It stops when the model's means and correlations seem this near their end, as a root mean square.
 TOLERANCE: dict[Precision, float] = {"float32": 1e-4, "float64": 1e-6}
 
 
 def fit_by_rounds(runner: Runner, data: Description, options: Options, has_gaps: bool) -> Fit:
     """Fit rows whose gaps the runner fills with their columns' means, to begin with."""
     count = options.count or 0
-    one_more = replace(options, n_components=count + 1)  # The next variance bounds the noise.
+    one_more = replace(options, n_components=count + 1, missing="mean")  # It bounds the noise.
     steps, tolerance = plan_for(data, one_more, runner.backend), TOLERANCE[runner.precision]
     runner.will_reread()
-    used, accelerator, change, n_rounds = None, Anderson(), np.inf, 0
+    used, distance, n_rounds = None, np.inf, 0
     while True:
         solved, tried = try_steps(runner, one_more, steps)
         noise, n_rounds = _noise(solved, count), n_rounds + 1
@@ -45,15 +45,17 @@ def fit_by_rounds(runner: Runner, data: Description, options: Options, has_gaps:
             # In these units, a large mean's rounding is within the tolerance.
             units = np.maximum(np.sqrt(solved.stats.moments.variances()), found.deviation)
             units += EPS[runner.precision] * np.abs(found.mean) / tolerance
+            accelerator = Squarem(units)
         else:
             change = _distance(used, found, units)
-            found = _extrapolated(used, found, units, accelerator) if change > tolerance else found
-        if change <= tolerance:
+            found = _extrapolated(used, found, units, accelerator)
+            distance = change * accelerator.remaining_share()
+        if distance <= tolerance:
             break
         if n_rounds == options.max_rounds:
-            _warn_of_no_convergence(n_rounds, change, tolerance)
+            _warn_of_no_convergence(n_rounds, distance, tolerance)
             break
-        runner.note_progress(f"round {n_rounds + 1}, change {change:.0e} of {tolerance:.0e}")
+        runner.note_progress(f"round {n_rounds + 1}, error {distance:.0e}, aim {tolerance:.0e}")
         runner.fill_gaps_with(read_fill(runner, used := found))
 
     fit = finish(_without_last(solved, count), options, runner.backend, runner.device_name, tried)
@@ -96,18 +98,18 @@ def _distance(first: Factors, second: Factors, units: Host) -> float:
     return float(np.sqrt(max(squares / len(units) ** 2, means, noise)))
 
 
-def _extrapolated(used: Factors, found: Factors, units: Host, accelerator: Anderson) -> Factors:
+def _extrapolated(used: Factors, found: Factors, units: Host, accelerator: Squarem) -> Factors:
     """Return the factors for the next round. Loadings may be rotated, so they are matched first."""
     rotation, _ = orthogonal_procrustes((found.loadings / units).T, (used.loadings / units).T)
     before, after = np.vstack(used), np.vstack(found._replace(loadings=rotation.T @ found.loadings))
-    point = accelerator.next_point(after, (after - before) / units)
+    point = accelerator.next_point(before, after)
     return Factors(point[0], point[1:-1], np.clip(point[-1], after[-1] / 2, after[-1] * 2))
 
 
-def _warn_of_no_convergence(n_rounds: int, change: float, tolerance: float) -> None:
+def _warn_of_no_convergence(n_rounds: int, distance: float, tolerance: float) -> None:
     warn_at_users_line(
-        f"missing='iterative' did not converge in {n_rounds} round(s): the last changed the model "
-        f"by {change:.0e}, and the aim is {tolerance:.0e}. Raise max_rounds, fit fewer components, "
+        f"missing='iterative' did not converge in {n_rounds} round(s): the model may be off by "
+        f"{distance:.0e}, and the aim is {tolerance:.0e}. Raise max_rounds, fit fewer components, "
         "or drop the rows and columns that are mostly gaps.",
         ConvergenceWarning,
     )

@@ -22,6 +22,9 @@ from ._solvers.stacked import map_parts, solve_stack
 from ._sources import checks, open_matrix
 from ._sources.source import Description
 
+#: The attributes that a stack lacks.
+_OF_ONE_FIT = ("steps_", "var_", "feature_variance_")
+
 
 def fit_stack(array: Array, weights: Host | None, options: Options) -> dict[str, Any]:
     """Fit each matrix, and return the attributes, with leading axes and in the array's library.
@@ -81,7 +84,7 @@ def _fit_each(
             raise
 
     fits = list(map_parts(backend, array, options, fit_one, at_once=1))
-    attributes = {name: value for name, value in fits[0].items() if name != "steps_"}
+    attributes = {name: value for name, value in fits[0].items() if name not in _OF_ONE_FIT}
     for name in [name for name, value in attributes.items() if hasattr(value, "shape")]:
         attributes[name] = backend.asarray(np.stack([fit[name] for fit in fits]))
     return attributes

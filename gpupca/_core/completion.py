@@ -54,7 +54,7 @@ def imputations(
     def impute(rows: Array) -> Array:
         rows = backend.asarray(backend.densify(rows), precision)
         filled = _finite(backend, completion.filled(backend, rows))
-        stays = is_unknown | sparse.has_no_value(backend, rows, completion.counted)[:, None]
+        stays = is_unknown | sparse.has_no_value(backend, rows, completion.tolerated)[:, None]
         return backend.xp.where(stays, rows, filled)
 
     return impute

@@ -8,22 +8,7 @@ import numpy as np
 
 from .._arrays.types import Array, Host
 from .backend import Backend
-
-
-@dataclass(frozen=True)
-class Gaps:
-    """What it takes to fill the gaps of some rows anew, when more rows move the columns' means.
-
-    Let M mark the observed values, and Z be the centred rows, which are 0 elsewhere.
-    """
-
-    #: Marks the columns that have a gap.
-    columns: Host
-    #: The weight of each column's observed values.
-    observed: Host
-    #: Beside a scatter, the weighted ``Z.T @ M`` and ``M.T @ M``.
-    cross: Array | None = None
-    pairs: Array | None = None
+from .gaps import Gaps, merged_fields
 
 
 @dataclass(frozen=True)
@@ -91,19 +76,22 @@ class Moments:
 
         This one's scatter is the accumulator: it is overwritten, and belongs to the result.
         """
+        weight = self.weight + other.weight
+        totals: dict[str, Any] = {
+            "count": self.count + other.count,
+            "weight": weight,
+            "weight_squares": self.weight_squares + other.weight_squares,
+        }
         if self.gaps is not None or other.gaps is not None:
-            return self._absorb_with_gaps(other, backend)
+            return type(self)(**totals, **merged_fields(self, other, backend))
         # The heavier side's anchor is nearer the joint mean.
         heavy, light = (other, self) if other.weight > self.weight else (self, other)
-        weight = self.weight + other.weight
         distance = (light.anchor - heavy.anchor) + (light.offset - heavy.offset)
         root = distance * (heavy.weight * (light.weight / weight)) ** 0.5
         if self.scatter is not None:
             backend.add_outer(self.scatter, root, +1, other.scatter)
         return type(self)(
-            count=self.count + other.count,
-            weight=weight,
-            weight_squares=self.weight_squares + other.weight_squares,
+            **totals,
             anchor=heavy.anchor,
             offset=heavy.offset + distance * (light.weight / weight),
             squares=self.squares + root * root + other.squares,
@@ -112,45 +100,6 @@ class Moments:
             peak=np.maximum(self.peak, other.peak),
             noise=np.maximum(self.noise, other.noise),
         )
-
-    def _absorb_with_gaps(self, other: Self, backend: Backend) -> Self:
-        """Chan's update with a weight for each column, and for each pair of columns."""
-        first, second = self._all_gaps(), other._all_gaps()
-        observed, is_heavier = first.observed + second.observed, first.observed >= second.observed
-        distance = (other.anchor - self.anchor) + (other.offset - self.offset)
-        distance = distance * (first.observed > 0) * (second.observed > 0)
-        distance /= np.where(observed > 0, observed, 1)
-        # From each side's means to the joint ones.
-        own_move, other_move = distance * second.observed, -distance * first.observed
-        added = first.observed * own_move**2 + second.observed * other_move**2
-        scatter = cross = pairs = None
-        if self.scatter is not None:
-            sides = self._recentred(own_move, backend), other._recentred(other_move, backend)
-            scatter, cross, pairs = (own + theirs for own, theirs in zip(*sides, strict=True))
-        return type(self)(
-            count=self.count + other.count,
-            weight=self.weight + other.weight,
-            weight_squares=self.weight_squares + other.weight_squares,
-            anchor=np.where(is_heavier, self.anchor, other.anchor),
-            offset=np.where(is_heavier, self.offset + own_move, other.offset + other_move),
-            squares=self.squares + added + other.squares,
-            scatter=scatter,
-            energy=self.energy + added + other.energy,
-            gaps=Gaps(first.columns | second.columns, observed, cross, pairs),
-        )
-
-    def _all_gaps(self) -> Gaps:
-        """Return `gaps`, or what it would be for complete rows, whose matrices are constant."""
-        n_columns = len(self.anchor)
-        complete = Gaps(np.zeros(n_columns, bool), np.full(n_columns, self.weight), 0, self.weight)
-        return self.gaps or complete
-
-    def _recentred(self, move: Host, backend: Backend) -> tuple[Array, Array, Array]:
-        """Return the scatter, `cross` and `pairs` about means that are greater by `move`."""
-        gaps, by_column = self._all_gaps(), backend.asarray(move)
-        cross = gaps.cross - by_column[:, None] * gaps.pairs
-        scatter = self.scatter - gaps.cross * by_column - by_column[:, None] * cross.T
-        return scatter, cross, gaps.pairs
 
 
 def effective_count(weight: Any, weight_squares: Any) -> Any:

@@ -11,7 +11,8 @@ from .._arrays.types import Array, Host, Precision, odd_stride
 from . import accuracy, sparse
 from .backend import Backend, accumulate
 from .blocks import SHIFT_TRIES, NonFiniteError, block_moments
-from .moments import Gaps, Moments
+from .gaps import Gaps
+from .moments import Moments
 
 #: The rows that are sampled for a shift, and the columns by which empty rows are first sought.
 SAMPLED_ROWS, PROBED_COLUMNS = 16, 2

@@ -98,6 +98,15 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Applying, Der
     loadings_ = _Loadings()
 
     @property
+    def feature_labels_(self) -> Host:
+        """The columns' names, or their labels of any other kind."""
+        state = self._raw_state()
+        labels: Host | None = state.get("feature_names_in_", state.get("_gpupca_labels"))
+        if labels is None:
+            raise AttributeError("feature_labels_: the fitted columns had no labels.")
+        return labels
+
+    @property
     def component_maps_(self) -> Any:
         """The components in the features' shape, with NaN where the data had no value."""
         state = self._state_with_results()

@@ -37,7 +37,7 @@ class Derivable(Stateful):
         if "imputation_noise_" in (state := self._state_with_results()):
             raise ValueError(
                 "With missing='iterative' the filled values depend on n_components, so no fit "
-                "would give the truncation. Fit again, or fit a plain PCA to impute(X)."
+                "would give the truncation. Fit again, or fit impute(X) with missing='mean'."
             )
         results = truncated_results(state, self._model(FOR_WHITENING, state), n_components)
         # A stream's rows are never changed, so both models may hold them.

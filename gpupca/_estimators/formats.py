@@ -53,8 +53,9 @@ RESULTS: dict[str, tuple[str, tuple[Any, ...]]] = {
     "n_samples_": ("count", ()),
     "solver_": ("text", ()),
 }
-#: The results that only some options give.
+#: The results that only some options give, or that format 1 lacks.
 OPTIONAL: dict[str, tuple[str, tuple[Any, ...]]] = {
+    "feature_variance_": ("variance", ("p",)),
     "feature_weight_": ("variance", ("p",)),
     "fill_values_": ("real", ("p",)),
     "imputation_noise_": ("variance", ()),

@@ -84,6 +84,10 @@ class PCA(Estimator):
         The columns' standard deviations, with `standardize`.
     var_ : ndarray of shape (n_features,)
         Each column's variance, with ``ddof=0`` and its gaps filled.
+    feature_variance_ : ndarray of shape (n_features,)
+        The same as it was decomposed: scaled, weighted and with `ddof`. They sum to the total.
+    feature_labels_ : ndarray of shape (n_features,)
+        Only if the columns had names, or labels of any other kind.
     component_maps_ : array of shape (n_components, *feature_shape_)
         `components_` in the features' shape: a DataArray after one with `feature_axes`.
     feature_weight_ : ndarray of shape (n_features,)

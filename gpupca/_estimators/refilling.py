@@ -26,7 +26,8 @@ def in_container_of(X: Any, impute: Callable[[Any], Any]) -> Any:
         return kind(filled, **{name: getattr(copied, name) for name in _ANNOTATIONS})
     if sparse_group(X) is not None:
         raise TypeError(
-            "X is a backed sparse matrix. Pass X.to_memory(), or a dense array as out=."
+            "X is a backed sparse matrix. Pass a dense array as out=, or read it into memory, as "
+            "by anndata.io.read_elem of its group."
         )
     if containers.sparse_matrix(X) is not None:
         return _refilled_sparse(containers.sparse_matrix(X), impute)
@@ -39,7 +40,7 @@ def in_container_of(X: Any, impute: Callable[[Any], Any]) -> Any:
         is_pandas = nw.dependencies.is_pandas_dataframe(X)
         return _refilled_pandas(X, filled) if is_pandas else _refilled_table(X, filled)
     if np.ma.isMaskedArray(X):
-        return np.ma.array(_as_stored(filled, X), mask=np.isnan(filled))
+        return np.ma.array(_as_stored(filled, X), mask=np.isnan(filled), fill_value=X.fill_value)
     return _as_stored(filled, X)
 
 
@@ -69,7 +70,7 @@ def _refilled_sparse(X: Any, impute: Callable[[Host], Host]) -> Any:
 
 def _refilled_pandas(table: Any, filled: Host) -> Any:
     if set(table.dtypes) == {filled.dtype}:
-        return type(table)(filled, table.index, table.columns)
+        return type(table)(filled, table.index, table.columns).__finalize__(table)
     table = table.copy()
     for index in np.flatnonzero(table.isna().any()):
         dtype = table.dtypes.iloc[index]

@@ -6,7 +6,8 @@ import numpy as np
 import scipy.sparse
 
 from .._core.backend import diagonal
-from .._core.moments import Gaps, Moments
+from .._core.gaps import Gaps
+from .._core.moments import Moments
 from .._sources.grid import Grid
 from . import formats
 from .edits import Record

@@ -66,6 +66,7 @@ class LiveColumns:
             "components_": np.zeros((len(axes), len(means)), axes.dtype),
             "mean_": means * self.asked.center,
             "var_": variances,
+            "feature_variance_": np.zeros_like(means),
         }
         wide |= {} if attributes["scale_"] is None else {"scale_": np.ones_like(means)}
         for name, values in wide.items():

@@ -74,7 +74,7 @@ class Options:
                 f"n_components={self.count} must be between 0 and min(n_samples, n_features)="
                 f"{limit}. Pass {limit} or fewer, or None."
             )
-        most = min(n_rows - self.center, n_columns) - 1
+        most = min(n_rows - int(self.center), n_columns) - 1
         if self.missing == "iterative" and (self.count or 0) > most:
             raise ValueError(
                 f"n_components={self.count} leaves missing='iterative' no noise to estimate in "

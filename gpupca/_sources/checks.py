@@ -11,7 +11,7 @@ from .._core.blocks import NonFiniteError
 from .labels import as_labels, first_conflict
 
 _TAKE_GAPS = (
-    " Or fit with missing='mean', which fills gaps with their columns' means, or with "
+    " Or fit with missing='mean', which fills gaps with their columns' means, or with PCA's "
     "missing='iterative', which estimates them from the components."
 )
 

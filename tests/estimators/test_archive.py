@@ -27,7 +27,9 @@ def assert_same(first, second):
     assert type(first) is type(second)
     assert first.get_params() == second.get_params()
     names = {name for name in [*vars(first), *vars(gpupca.PCA().fit(B))] if name.endswith("_")}
-    for name in names:
+    for name in names - (
+        {"var_", "feature_variance_"} - vars(first).keys()
+    ):  # Old files lack them.
         assert_array_equal(getattr(first, name), getattr(second, name), name, strict=True)
 
 
@@ -279,7 +281,7 @@ def test_a_declared_size_is_checked_before_it_is_allocated(tmp_path):
         gpupca.load(tmp_path / "model.npz")
 
 
-@pytest.mark.parametrize("parameter", [{"missing": "mean"}, {"standardize": "correlation"}])
+@pytest.mark.parametrize("parameter", [{"kernel": "rbf"}, {"standardize": "robust"}])
 def test_an_unknown_parameter_is_newer(tmp_path, parameter):
     path = rewritten(
         tmp_path / "model.npz", lambda text: text | {"parameters": text["parameters"] | parameter}

@@ -110,6 +110,16 @@ def test_weights_have_the_features_shape_and_labels(tmp_path):
         gpupca.PCA(feature_weight=by_name).fit(pandas.DataFrame(B, columns=list("abc")))
 
 
+def test_the_cosine_of_a_pole_is_no_weight():
+    weights = np.cos(np.radians(np.array([-90, 0, 45], "f4")))
+    assert gpupca.PCA(feature_weight=weights).fit(B).feature_weight_[0] == 0
+
+
+def test_a_value_in_a_dropped_column_is_enough_for_impute():
+    model = gpupca.PCA(feature_weight=[1, 1, 0], missing="mean").fit(B)
+    assert_allclose(model.impute([[np.nan, np.nan, 7]]), [[*B.mean(axis=0)[:2], 7]])
+
+
 @pytest.mark.parametrize("bad", [[1, -1, 1], [1, np.nan, 1], [0, 0, 0], [1, 1], "abc"], ids=str)
 def test_bad_weights_are_refused_by_name(bad):
     with pytest.raises((TypeError, ValueError), match="feature_weight"):
