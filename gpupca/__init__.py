@@ -23,6 +23,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name == "plot":  # It imports matplotlib, which is optional and slow to load.
-        return import_module(f"{__name__}.plot")
+    if name in ("analysis", "plot"):  # They import libraries that are optional, or slow to load.
+        return import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -9,6 +9,7 @@ from . import PCA, __version__
 from ._backends import cuda, simd, threads
 from ._backends.simd.processor import targets
 from ._core.accuracy import PROMISE
+from .analysis._model import component_names, variance_columns
 
 #: The check's data has enough rows that every card multiplies them in float32.
 CHECK_ROWS, CHECK_COLUMNS, CHECK_COMPONENTS = 1_500_000, 64, 8
@@ -45,10 +46,12 @@ def print_example(device: str) -> None:
     pca = PCA(0.95, device=device, standardize=True).fit(X)
     print(f"\nBreast cancer data ({len(X)} x {X.shape[1]}, standardized) on {pca.device_}:")
     print("component  variance   share  cumulative")
-    shares = pca.explained_variance_ratio_
-    table = zip(pca.explained_variance_, shares, shares.cumsum(), strict=True)
-    for index, (variance, share, total) in enumerate(table, 1):
-        print(f"{f'PC{index}':>9}  {variance:8.3f}  {share:6.1%}  {total:10.1%}")
+    columns = variance_columns(pca)
+    shown = (columns[name] for name in ("variance", "share", "cumulative"))
+    for name, variance, share, total in zip(
+        component_names(pca.n_components_), *shown, strict=True
+    ):
+        print(f"{name:>9}  {variance:8.3f}  {share:6.1%}  {total:10.1%}")
 
 
 def check_gpus(indices: list[int]) -> bool:

@@ -25,7 +25,7 @@ from ._solvers.remainder import remainder_by_difference
 from ._sources.source import Description
 
 #: It stops when the model's means and correlations seem this near their end, as a root mean square.
-TOLERANCE: dict[Precision, float] = {"float32": 1e-4, "float64": 1e-6}
+TOLERANCE: dict[Precision, float] = {"float32": 1e-4, "float64": 1e-7}
 
 
 def fit_by_rounds(runner: Runner, data: Description, options: Options, has_gaps: bool) -> Fit:
@@ -47,8 +47,9 @@ def fit_by_rounds(runner: Runner, data: Description, options: Options, has_gaps:
             units += EPS[runner.precision] * np.abs(found.mean) / tolerance
             accelerator = Squarem(units)
         else:
+            found = _turned_towards(used, found, units)
             change = _distance(used, found, units)
-            found = _extrapolated(used, found, units, accelerator)
+            found = _extrapolated(used, found, accelerator)
             distance = change * accelerator.remaining_share()
         if distance <= tolerance:
             break
@@ -91,17 +92,23 @@ def _factors(solved: Solved, count: int, noise: float) -> Factors:
 
 def _distance(first: Factors, second: Factors, units: Host) -> float:
     """Return the root mean square difference of two models' means, or of their covariances."""
-    a, b = first.loadings / units, second.loadings / units
-    squares = np.sum((a @ a.T) ** 2) - 2 * np.sum((a @ b.T) ** 2) + np.sum((b @ b.T) ** 2)
+    # In terms of the loadings' sum and difference, nothing cancels and nothing is p x p.
+    total, change = ((first.loadings + sign * second.loadings) / units for sign in (1, -1))
+    mixed = total @ change.T
+    squares = np.sum((total @ total.T) * (change @ change.T) + mixed * mixed.T) / 2
     means = np.mean(((first.mean - second.mean) / units) ** 2)
     noise = np.mean(((first.deviation / units) ** 2 - (second.deviation / units) ** 2) ** 2)
     return float(np.sqrt(max(squares / len(units) ** 2, means, noise)))
 
 
-def _extrapolated(used: Factors, found: Factors, units: Host, accelerator: Squarem) -> Factors:
-    """Return the factors for the next round. Loadings may be rotated, so they are matched first."""
+def _turned_towards(used: Factors, found: Factors, units: Host) -> Factors:
+    """Any rotation of the loadings is the same model, so take the nearest to the last round's."""
     rotation, _ = orthogonal_procrustes((found.loadings / units).T, (used.loadings / units).T)
-    before, after = np.vstack(used), np.vstack(found._replace(loadings=rotation.T @ found.loadings))
+    return found._replace(loadings=rotation.T @ found.loadings)
+
+
+def _extrapolated(used: Factors, found: Factors, accelerator: Squarem) -> Factors:
+    before, after = np.vstack(used), np.vstack(found)
     point = accelerator.next_point(before, after)
     return Factors(point[0], point[1:-1], np.clip(point[-1], after[-1] / 2, after[-1] * 2))
 

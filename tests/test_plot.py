@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import NotFittedError
 
-from gpupca import PCA, IncrementalPCA
+from gpupca import PCA, IncrementalPCA, analysis
 from tests.optional import need
 
 plt = need("matplotlib.pyplot")
@@ -23,6 +23,8 @@ PLOTS = {
     "scree": lambda model, X, **options: plot.scree(model, threshold=0.9, **options),
     "scores": plot.scores,
     "biplot": plot.biplot,
+    "correlation_circle": lambda model, X, **options: plot.correlation_circle(model, **options),
+    "outliers": plot.outliers,
     "components": lambda model, X, **options: plot.components(model, **options),
     "images": lambda model, X: plot.images(model, (X.shape[1] // 3, 3)),
 }
@@ -115,7 +117,7 @@ def test_a_heat_map_of_everything_labels_the_right_columns(named, monkeypatch):
     assert_legible(ax.figure, monkeypatch)
 
 
-@pytest.mark.parametrize("name", ["scree", "scores", "biplot", "components"])
+@pytest.mark.parametrize("name", [name for name in PLOTS if name != "images"])
 def test_a_given_panel_is_used_and_nothing_else_changes(name, model, monkeypatch):
     monkeypatch.setattr(plt, "show", lambda: pytest.fail("show was called"))
     figure = plt.figure(figsize=(7, 4))
@@ -141,7 +143,7 @@ def test_constant_data_draws_without_warnings(name, monkeypatch):
 def test_sliced_components_take_effect(estimator):
     model = estimator().fit(X)
     model.components_ = -model.components_[:3]
-    assert len(plot.scree(model).patches) == len(plot.images(model, (2, 3)).axes) == 3
+    assert len(plot.scree(model).patches) == len(plot.images(model, (2, 3)).axes) - 1 == 3
     assert_array_equal(plot.components(model).images[0].get_array(), model.components_)
     drawn(plot.biplot(model, X), (X - X.mean(axis=0)) @ model.components_[:2].T)
 
@@ -149,19 +151,20 @@ def test_sliced_components_take_effect(estimator):
 def test_scree_draws_the_shares_and_marks_the_count_that_a_fit_would_keep(model):
     ax = plot.scree(model, threshold=0.9)
     assert_allclose([bar.get_height() for bar in ax.patches], model.explained_variance_ratio_)
-    assert_allclose(ax.lines[0].get_ydata(), model.explained_variance_ratio_.cumsum())
+    second = ax.figure.axes[1]
+    assert_allclose(second.lines[0].get_ydata(), model.explained_variance_ratio_.cumsum())
     n_kept = PCA(0.9).fit(X).n_components_
     assert f"90% at PC{n_kept}" in words(ax.get_legend().get_texts())
     assert_allclose([bar.get_center()[0] for bar in ax.patches], np.arange(1, 7))
-    assert_allclose(ax.lines[1].get_ydata(), 0.9)
+    assert_allclose(second.lines[1].get_ydata(), 0.9)
     share_kept = model.explained_variance_ratio_[:n_kept].sum()
-    assert_allclose(ax.collections[0].get_segments(), [[(n_kept, 0), (n_kept, share_kept)]])
+    assert_allclose(second.collections[0].get_segments(), [[(n_kept, 0), (n_kept, share_kept)]])
 
 
 def test_scree_says_when_the_threshold_is_out_of_reach():
     ax = plot.scree(PCA(1).fit(X), threshold=0.999)
     assert "99.9% not reached" in words(ax.get_legend().get_texts())
-    assert not ax.collections  # No component is marked.
+    assert not ax.figure.axes[1].collections  # No component is marked.
 
 
 def test_scores_draws_the_chosen_plane(model):
@@ -255,7 +258,7 @@ def test_a_million_points_become_an_image_that_hides_no_class():
 def test_biplot_draws_the_longest_loadings_to_one_scale(model):
     ax = plot.biplot(model, X, pcs=(1, 3), max_features=3)
     loadings = model.loadings_[:, [0, 2]]
-    longest = np.sort(np.argsort(np.linalg.norm(loadings, axis=1))[-3:])
+    longest = np.argsort(-np.linalg.norm(loadings, axis=1))[:3]
     tips = np.column_stack([ax.collections[1].U, ax.collections[1].V])
     assert_allclose(tips / np.abs(tips).max(), loadings[longest] / np.abs(loadings).max())
     labelled = {text.get_text(): text.xy for text in ax.texts}
@@ -267,22 +270,164 @@ def test_biplot_draws_the_longest_loadings_to_one_scale(model):
 
 def test_components_keeps_the_heaviest_features_on_a_scale_centred_on_zero(model):
     ax = plot.components(model, max_components=2, max_features=2)
-    assert words(ax.get_xticklabels()) == ["x1", "x3"]
+    assert words(ax.get_xticklabels()) == ["x3", "x1"]
     assert "2 of 6" in ax.get_xlabel()
-    assert_array_equal(ax.images[0].get_array(), model.components_[:2, [1, 3]])
+    assert_array_equal(ax.images[0].get_array(), model.components_[:2, [3, 1]])
     limit = np.abs(model.components_[:2]).max()
     assert ax.images[0].get_clim() == (-limit, limit)
 
 
 @pytest.mark.parametrize("shape", [(4, 6), (4, 6, 1), (1, 4, 6), (2, 4, 3), (3, 2, 4)])
-def test_images_are_the_components_about_mid_grey(shape):
+def test_images_are_the_components_on_a_scale_centred_on_zero(shape):
     model = PCA(4).fit(np.random.default_rng(0).standard_normal((30, 24)))
-    figure = plot.images(model, shape, max_components=3)
-    for ax, axis in zip(figure.axes, model.components_[:3], strict=True):
-        picture = axis.reshape(shape) / np.abs(axis).max()
+    figure, limit = plot.images(model, shape, max_components=3), np.abs(model.components_[:3]).max()
+    assert len(figure.axes) == 3 + (3 not in shape)
+    for ax, axis in zip(figure.axes, model.components_[:3], strict=False):
+        picture, image = axis.reshape(shape), ax.images[0]
         picture = picture.transpose(1, 2, 0) if shape[0] == 3 else picture.squeeze()
-        assert_allclose(2 * ax.images[0].get_array() - 1, picture, atol=1e-12)
-        assert ax.images[0].get_clim() == (0, 1)
+        if 3 in shape:
+            assert_allclose(2 * image.get_array() - 1, picture / np.abs(axis).max(), atol=1e-12)
+        else:
+            assert_array_equal(image.get_array(), picture)
+            assert image.get_clim() == (-limit, limit)
+
+
+@pytest.mark.parametrize("dims", [("lat", "lon"), ("lon", "lat")])
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_map_has_north_at_the_top_and_its_land_masked(dims, step, monkeypatch):
+    coordinates = {"lat": [-10, 10][::step], "lon": [100, 130, 160]}
+    field = need("xarray").DataArray(X.reshape(60, 2, 3), coordinates, ("time", "lat", "lon"))
+    field = field.where((field.lat != 10) | (field.lon != 100))
+    figure = plot.images(PCA(2, feature_axes=dims, missing="mean").fit(field))
+    ax, mesh = figure.axes[0], figure.axes[0].collections[0]
+    assert (ax.get_xlabel(), ax.get_xlim(), ax.get_ylim()) == ("lon", (85, 175), (-20, 20))
+    corners = mesh.get_coordinates()
+    centres = (corners[1:, 1:] + corners[:-1, :-1]) / 2
+    assert centres[mesh.get_array().mask].tolist() == [[100, 10]]
+    assert_legible(figure, monkeypatch)
+
+
+def leaders_of(ax):
+    ax.figure.canvas.draw()
+    return ax.artists[0].leaders
+
+
+def test_a_biplot_has_true_angles_a_scale_and_names_at_the_tips(model):
+    ax = plot.biplot(model, X, max_features=2)
+    assert leaders_of(ax) == []
+    origin, corner = ax.transData.transform([(0, 0), (1, 1)])
+    assert (corner - origin)[0] == pytest.approx((corner - origin)[1], rel=0.01)
+    (scale,), tip = ax.child_axes, ax.texts[0].xy
+    assert "2 of 6" in scale.get_xlabel()
+    on_scale = scale.transData.transform((model.loadings_[int(ax.texts[0].get_text()[1:]), 0], 0))[
+        0
+    ]
+    assert on_scale == pytest.approx(ax.transData.transform(tip)[0])
+    for text in ax.texts:
+        assert text.get_window_extent().padded(8).contains(*ax.transData.transform(text.xy))
+
+
+def test_names_that_collide_get_leaders_at_any_size(monkeypatch):
+    copies = np.c_[X[:, :1].repeat(8, axis=1), X[:, 2] / 3]
+    ax = plot.correlation_circle(PCA().fit(copies))
+    ax.figure.set_size_inches(4, 4)
+    assert 0 < len(leaders_of(ax)) < 8
+    assert all(text.get_visible() for text in ax.texts)
+    assert_legible(ax.figure, monkeypatch)
+
+
+def test_the_circle_has_the_correlations(model):
+    ax = plot.correlation_circle(model, pcs=(1, 3))
+    right = np.corrcoef(X.T, model.transform(X)[:, [0, 2]].T)[:6, 6:]
+    for text in ax.texts:
+        assert_allclose(text.xy, right[int(text.get_text()[1:])])
+
+
+def test_rows_are_named_and_classes_get_ellipses():
+    rows = np.random.default_rng(0).standard_normal((4000, 2)) @ [[2, 1], [0, 1]]
+    rows[2000:] = rows[2000:] * [1, -1] + 9
+    frame, model = pd.DataFrame(rows, [f"r{i}" for i in range(4000)]), PCA().fit(rows)
+    ax = plot.scores(model, frame, np.arange(4000) // 2000, labels=True, ellipses=0.9)
+    scores = model.transform(rows)
+    assert len(ax.texts) == 60
+    assert all(np.allclose(text.xy, scores[int(text.get_text()[1:])]) for text in ax.texts)
+    for ellipse, part in zip(ax.patches, np.split(scores, 2), strict=True):
+        inside = ellipse.contains_points(ax.transData.transform(part), radius=0)
+        assert inside.mean() == pytest.approx(0.9, abs=0.02)
+    assert words(plot.scores(model, rows[:3], labels=["", "b", None]).texts) == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("make", "order"),
+    [
+        (lambda: ["c10", "c2", "c1"], ["c1", "c2", "c10"]),
+        (lambda: pd.Categorical(["10", "2", "1"]), ["1", "2", "10"]),
+        (
+            lambda: pd.Series(pd.Categorical(["hi", "lo", "mid"], ["lo", "mid", "hi"])),
+            ["lo", "mid", "hi"],
+        ),
+        (
+            lambda: need("polars").Series(["a", "b", "c"], dtype=need("polars").Enum(list("cab"))),
+            list("cab"),
+        ),
+    ],
+)
+def test_a_legend_keeps_the_classes_own_order(make, order, model):
+    assert list(legend(plot.scores(model, X[:3], make()))) == order
+
+
+def test_a_wide_legend_goes_below(model):
+    ax = plot.scores(model, X, [f"a long name for the class {c}" for c in CLASSES])
+    ax.figure.canvas.draw()
+    assert ax.bbox.width > 0.8 * ax.figure.bbox.width
+
+
+def test_scree_is_scaled_to_the_data_and_takes_a_null_line():
+    flat = np.random.default_rng(0).standard_normal((300, 100))
+    null = analysis.parallel_analysis(flat, n_permutations=5, standardize=False)
+    ax = plot.scree(PCA(10).fit(flat), parallel=null)
+    assert ax.patches[0].get_height() > 0.8 * ax.get_ylim()[1]
+    assert_allclose(ax.lines[0].get_ydata(), null.null_quantiles[:10] / null.variances.sum())
+    ax = plot.scree(PCA().fit(flat * np.r_[30, np.ones(99)]))
+    assert (ax.get_yscale(), len(ax.patches), len(ax.lines[0].get_ydata())) == ("log", 0, 100)
+
+
+def test_each_component_keeps_its_own_leaders():
+    rng = np.random.default_rng(0)
+    rows = rng.standard_normal((200, 1)) * rng.choice([-3, 3], 300) + rng.standard_normal(
+        (200, 300)
+    )
+    model = PCA(6).fit(rows * np.r_[np.full(40, 1), np.full(260, 0.9)])
+    shown = words(plot.components(model, max_features=12).get_xticklabels())
+    assert {f"x{index}" for index in np.abs(model.components_).argmax(axis=1)} <= set(shown)
+
+
+@pytest.mark.parametrize(
+    "labels", [None, np.arange(1950, 2010), [str(y) for y in range(1950, 2010)]]
+)
+def test_many_ordered_features_are_lines(labels, monkeypatch):
+    walks = np.random.default_rng(0).standard_normal((90, 60)).cumsum(axis=1)
+    model = PCA(3).fit(pd.DataFrame(walks, columns=labels))
+    ax = plot.components(model)
+    x, y = ax.lines[3].get_data()
+    assert_array_equal(x, np.arange(60) + (0 if labels is None else 1950))
+    assert np.corrcoef(y, model.components_[1])[0, 1] == pytest.approx(-1)
+    assert ax.yaxis_inverted()
+    assert_legible(ax.figure, monkeypatch)
+
+
+def test_the_outlier_chart_has_the_tables_points_and_limits(model):
+    frame, small = pd.DataFrame(X, index=[f"r{i}" for i in range(60)]), model.truncate(2)
+    frame.loc["r7", 0] = 400
+    table, ax = analysis.outliers(small, frame), plot.outliers(small, frame)
+    usual, flagged, t2_limit, q_limit = ax.lines
+    assert_allclose(usual.get_xydata(), table.loc[~table.outlier, ["T2", "Q"]])
+    assert_allclose(flagged.get_xydata(), table.loc[table.outlier, ["T2", "Q"]])
+    assert (t2_limit.get_xdata()[0], q_limit.get_ydata()[0]) == (
+        table.T2_limit.max(),
+        table.Q_limit.max(),
+    )
+    assert (words(ax.texts)[0], ax.get_yscale()) == ("r7", "log")
 
 
 @pytest.mark.parametrize("name", PLOTS)
@@ -306,6 +451,10 @@ def test_an_unfitted_model_is_refused(name):
         (lambda m: plot.biplot(m, X, max_features=0), "max_features=0 .* 1 or more"),
         (lambda m: plot.components(m, max_components=1.5), "max_components=1.5 .* integer"),
         (lambda m: plot.images(m, (2, 2)), r"shape=\(2, 2\) .* product of 6"),
+        (lambda m: plot.scores(m, X, labels=["a"]), "labels has 1 entries.* 60 rows"),
+        (lambda m: plot.scores(m, X, ellipses=95), "ellipses=95 .* pass 0.95"),
+        (lambda m: plot.components(m, kind="bars"), "kind='bars'"),
+        (lambda m: plot.scree(m, parallel=analysis.parallel_analysis(X)), "standardize=False"),
         (lambda m: plot.images(m, 6), r"shape=6 .* \(height, width\)"),
     ],
 )

@@ -21,6 +21,7 @@ LAYERS += [
     "_exports",
     "_estimators",
     "backends",
+    "analysis",
     "plot",
     "",
     "__main__",
@@ -116,12 +117,35 @@ def assert_documented(item):
     text = inspect.getdoc(item)
     assert ">>>" in text
     described = re.findall(r"\w+", " ".join(re.findall(r"^\w.*", text.split("---", 1)[1], re.M)))
-    assert set(inspect.signature(item).parameters) - {"self", *described} == set()
+    public = {name for name in inspect.signature(item).parameters if not name.startswith("_")}
+    assert public - {"self", *described} == set()
 
 
 @pytest.mark.parametrize("item", PUBLIC, ids=lambda item: item.__qualname__)
 def test_a_public_docstring_has_every_parameter_and_an_example(item):
     assert_documented(item)
+
+
+def test_so_does_the_analysis():
+    for item in (
+        *map(gpupca.analysis.__dict__.get, gpupca.analysis.__all__),
+        gpupca.analysis.Varimax.transform,
+    ):
+        assert_documented(item)
+
+
+def test_analysis_and_plots_read_no_private_attribute_of_a_model():
+    def is_private_read(node):
+        return (
+            isinstance(node, ast.Attribute)
+            and re.match("_[^_]", node.attr)
+            and ast.unparse(node.value) != "self"
+        )
+
+    assert (
+        places(is_private_read, [name for name in TREES if name.startswith(("analysis", "plot"))])
+        == []
+    )
 
 
 def test_so_do_the_plots():

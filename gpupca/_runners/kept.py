@@ -38,8 +38,7 @@ def copy_if_smaller(source: Source, held: float = 0) -> tuple[list[Array] | None
         source = source.counted()
         if _expected_bytes(source) > room:
             return None, source
-        local = open_matrix(source.array.compute()) if isinstance(source, DaskSource) else source
-        return _copy(local, backend, 0, source.gaps), source
+        return copy_rows(source, backend, 0, source.gaps), source
 
 
 def reopen(blocks: Sequence[Array], gaps: Host | None = None) -> Source:
@@ -80,7 +79,7 @@ def _copy_stream(
     for part in stream.next_parts(backend):
         if _expected_bytes(part) > room:
             return None, stream.resumed_after([*map(open_matrix, taken), part])
-        copied = _copy(part, backend, n_rows, stream.gaps)
+        copied = copy_rows(part, backend, n_rows, stream.gaps)
         taken += copied
         room -= sum(map(interchange.stored_bytes, copied))
         n_rows += part.n_rows or 0
@@ -92,7 +91,10 @@ def _expected_bytes(source: Source) -> float:
     return source.n_stored() * (BYTES[source.precision] + index_bytes)
 
 
-def _copy(source: Source, backend: Backend, first_row: int, gaps: Host | None) -> list[Array]:
+def copy_rows(source: Source, backend: Backend, first_row: int, gaps: Host | None) -> list[Array]:
+    """Return a source's rows as blocks of their own. Masked values in `gaps` become NaN."""
+    if isinstance(source, DaskSource):
+        source = open_matrix(source.array.compute())
     blocks = []
     block_rows = max(int(BLOCK_VALUES / (source.n_columns * (source.density or 1))), 1)
     for span, read in source.prepared(backend, 0).blocks(backend, block_rows, 0):

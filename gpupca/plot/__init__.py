@@ -8,9 +8,11 @@ except ImportError as error:
         "gpupca.plot needs matplotlib. Install the plot extra: pip install 'gpupca[plot]'"
     ) from error
 
-from ._biplot import biplot
-from ._components import components, images
+from ._biplot import biplot, correlation_circle
+from ._components import components
+from ._images import images
+from ._outliers import outliers
 from ._scores import scores
 from ._variance import scree
 
-__all__ = ["biplot", "components", "images", "scores", "scree"]
+__all__ = ["biplot", "components", "correlation_circle", "images", "outliers", "scores", "scree"]

@@ -1,6 +1,7 @@
 """Turning the `color` argument into a colour for each row, and the key that explains them."""
 
 import math
+import re
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -8,13 +9,11 @@ from typing import Any
 import numpy as np
 from array_api_compat import is_dask_array
 from matplotlib import colormaps
-from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize, to_rgba_array
-from matplotlib.lines import Line2D
 
 from ._host import Host, to_numpy
-from ._layout import FONT_SIZE, PLAIN_TEXT, shorten
+from ._layout import shorten
 from ._selection import indices_of_largest
 
 # tab20 alternates strong and pale shades. Its greys would pass for "other" and "missing".
@@ -34,6 +33,7 @@ class Coloring:
     groups: Host  # (n_samples,). Each named class is one group, and all other rows are another.
     legend_entries: list[tuple[str, Host]]
     color_scale: ScalarMappable | None = None
+    unnamed_group: int | None = None
 
 
 def color_rows(color: Any, n_samples: int) -> Coloring:
@@ -42,16 +42,16 @@ def color_rows(color: Any, n_samples: int) -> Coloring:
         return Coloring(colors=colors, groups=np.zeros(n_samples, int), legend_entries=[])
 
     values = check_color(color, n_samples)
-    is_categorical = "categor" in str(getattr(color, "dtype", "")).lower()
+    is_categorical = str(getattr(color, "dtype", "")).lower().startswith(("categor", "enum"))
     if not is_categorical and is_plainly_continuous(values):
         return color_by_value(np.ma.filled(values, np.nan))
 
     labels = values.tolist()
     classes = [label for label in set(labels) if not is_missing(label)]
     if is_categorical or not are_numbers(classes):
-        return color_by_class(labels, classes)
+        return color_by_class(labels, in_order(classes, color))
     if len(classes) <= len(PALETTE) and are_whole_numbers(classes):
-        return color_by_class(labels, classes)
+        return color_by_class(labels, sorted(classes))
     numbers = [np.nan if is_missing(label) else label for label in labels]
     return color_by_value(np.array(numbers, float))
 
@@ -104,9 +104,26 @@ def color_by_value(values: Host) -> Coloring:
     )
 
 
+def in_order(classes: list[Any], color: Any) -> list[Any]:
+    """Order the classes as a categorical does, or else with the numbers in their names by value."""
+    declared: Any = getattr(getattr(color, "dtype", None), "categories", None)
+    if hasattr(declared, "to_list"):
+        places = {label: place for place, label in enumerate(declared.to_list())}
+        # pandas sorts categories as text unless it is told their order.
+        is_default = not getattr(color.dtype, "ordered", True) and list(places) == sorted(
+            places, key=str
+        )
+        if not is_default and set(classes) <= places.keys():
+            return sorted(classes, key=places.__getitem__)
+    return sorted(classes) if are_numbers(classes) else sorted(classes, key=natural_key)
+
+
+def natural_key(label: Any) -> list[Any]:
+    parts = re.split(r"((?:^-)?\d+(?:\.\d+)?)", str(label))
+    return [float(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
 def color_by_class(labels: list[Any], classes: list[Any]) -> Coloring:
-    # Labels of mixed types can be ordered only as text.
-    classes = sorted(classes) if are_numbers(classes) else sorted(classes, key=str)
     n_classes = len(classes)
     missing_code = n_classes
     code_of_class = {label: code for code, label in enumerate(classes)}
@@ -127,7 +144,12 @@ def color_by_class(labels: list[Any], classes: list[Any]) -> Coloring:
         entries.append(("missing", MISSING_COLOR))
 
     groups = np.where(np.isin(codes, named_codes), codes, missing_code)
-    return Coloring(colors=color_of_code[codes], groups=groups, legend_entries=entries)
+    return Coloring(
+        colors=color_of_code[codes],
+        groups=groups,
+        legend_entries=entries,
+        unnamed_group=missing_code,
+    )
 
 
 def class_names(classes: list[Any]) -> list[str]:
@@ -143,29 +165,3 @@ def key_title(color: Any) -> str:
     if not isinstance(name, str) or is_dask_array(color):
         return ""
     return shorten(name)
-
-
-def draw_key(ax: Axes, coloring: Coloring, title: str) -> None:
-    """Draw whichever of a colour bar and a legend the colours need."""
-    if coloring.color_scale is None:
-        draw_legend(ax, coloring.legend_entries, title=title, corner="upper left")
-        return
-    color_bar = ax.figure.colorbar(coloring.color_scale, ax=ax)
-    color_bar.set_label(title, **PLAIN_TEXT)
-    # The colour bar has the space beside the panel, so the legend goes above it.
-    draw_legend(ax, coloring.legend_entries, title="", corner="lower right")
-
-
-def draw_legend(ax: Axes, entries: list[tuple[str, Any]], *, title: str, corner: Any) -> None:
-    """Put the legend's `corner` at the top right of the panel."""
-    if not entries:
-        return
-    markers = [Line2D([], [], color=color, marker="o", linestyle="") for _, color in entries]
-    # The text is set afterwards, because legend() may drop a label that starts with "_".
-    blanks = [""] * len(entries)
-    legend = ax.legend(markers, blanks, loc=corner, bbox_to_anchor=(1, 1), fontsize=FONT_SIZE)
-    legend.set_frame_on(False)
-    legend.set_title(title)
-    legend.get_title().set(**PLAIN_TEXT)
-    for text, (name, _) in zip(legend.get_texts(), entries, strict=True):
-        text.set(text=shorten(name), **PLAIN_TEXT)

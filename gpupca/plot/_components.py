@@ -1,56 +1,54 @@
-"""Pictures of the components: one heat map of them all, or an image of each."""
+"""The components against the features: as a heat map, or as lines over an ordered axis."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.figure import Figure
 
 from ._host import Host
 from ._layout import FONT_SIZE, PLAIN_TEXT, given_or_new_axes, size_in_points
-from ._model import component_titles, feature_names
-from ._selection import check_count, indices_of_largest
+from ._model import feature_names, leading_components
+from ._selection import check_count
 
-HEAT_MAP_INCHES = (8, 5.5)
+FIGURE_INCHES = (8, 5.5)
 TICK_SPACING = 1.25  # As a multiple of the font size. Closer labels would touch.
 # Labels take room from the panel, whose size limits their number. A second round settles both.
 LABELLING_ROUNDS = 2
-
-CHANNEL_COUNTS = (1, 3)  # Grey and RGB.
-MIN_GRID_COLUMNS = 5  # A few pictures read better in a row than in a square.
-COLUMN_INCHES = 1.5
-PICTURE_INCHES = 1.4
-TITLE_INCHES = 0.3
-# Height over width. A picture beyond these limits shrinks, and the figure keeps a usable shape.
-MIN_ASPECT = 0.3
-MAX_ASPECT = 2
+# Features are taken to be in order when neighbours' weights are correlated this much.
+SMOOTH = 0.8
+LINE_REACH = 0.55  # A line's largest weight, as a share of the distance between two lines.
 
 
 def components(
-    model: Any, *, max_components: int = 15, max_features: int = 40, ax: Axes | None = None
+    model: Any,
+    *,
+    max_components: int = 15,
+    max_features: int = 40,
+    kind: str = "auto",
+    ax: Axes | None = None,
 ) -> Axes:
-    """Draw `components_` as a heat map, on a diverging scale centred on 0.
+    """Draw `components_` as a heat map centred on 0, or as one line for each component.
 
     Parameters
     ----------
     model : PCA or IncrementalPCA
         A fitted model, whose `components_` has shape (n_components, n_features).
     max_components : int, default=15
-        The most rows to draw. The leading components are kept.
+        The most components to draw. The leading ones are kept.
     max_features : int, default=40
-        The most columns to draw. Those that hold the largest weights are kept, in their order.
+        The most columns in a heat map. The components take turns to pick their heaviest features,
+        which are then grouped by component.
+    kind : {"auto", "heatmap", "lines"}, default="auto"
+        "auto" draws lines if there are more features than that and they are ordered: labelled by
+        rising or falling numbers or dates, or with weights that change smoothly.
     ax : matplotlib.axes.Axes, optional
         The panel to draw on. By default, that of a new figure.
 
     Returns
     -------
     ax : matplotlib.axes.Axes
-        The panel, with a colour bar and an image of shape
-        (min(max_components, n_components), min(max_features, n_features)).
 
     Examples
     --------
@@ -64,84 +62,92 @@ def components(
     """
     titles, weights = leading_components(model, max_components)
     max_features = check_count("max_features", max_features)
-    largest_weights = np.abs(weights).max(axis=0)
-    features = indices_of_largest(largest_weights, max_features)
+    if kind not in ("auto", "heatmap", "lines"):
+        raise ValueError(f"kind={kind!r} is not known. Pass 'auto', 'heatmap' or 'lines'.")
+    positions, n_features = ordered_positions(model), weights.shape[1]
+    if kind == "auto" and n_features > max_features:
+        is_one_axis = len(getattr(model, "feature_shape_", ())) < 2
+        kind = "lines" if positions is not None or (is_one_axis and is_smooth(weights)) else kind
 
-    ax = given_or_new_axes(ax, HEAT_MAP_INCHES)
-    limit = largest_weights.max()
+    ax = given_or_new_axes(ax, FIGURE_INCHES)
+    ax.grid(False)
+    if kind == "lines":
+        draw_lines(ax, model, positions, weights, titles)
+    else:
+        draw_heat_map(ax, model, weights, titles, max_features)
+    return ax
+
+
+def ordered_positions(model: Any) -> Host | None:
+    """Return the features' labels as numbers or dates, if they run one way and do not count."""
+    labels = np.asarray(getattr(model, "feature_labels_", ["none"]))
+    try:
+        positions = labels if labels.dtype.kind == "M" else labels.astype(float)
+    except ValueError:
+        return None
+    rises, falls = positions[1:] > positions[:-1], positions[1:] < positions[:-1]
+    only_counts = labels.dtype.kind != "M" and np.array_equal(positions, np.arange(len(labels)))
+    return positions if (rises.all() or falls.all()) and not only_counts else None
+
+
+def is_smooth(weights: Host) -> bool:
+    centred = weights[:3] - weights[:3].mean(axis=1, keepdims=True)
+    return bool(np.sum(centred[:, 1:] * centred[:, :-1]) > SMOOTH * np.sum(centred**2))
+
+
+def draw_lines(
+    ax: Axes, model: Any, positions: Host | None, weights: Host, titles: list[str]
+) -> None:
+    """Stack the lines on one scale, each about its own zero."""
+    features, largest = np.arange(weights.shape[1]), float(np.abs(weights).max()) or 1
+    is_dropped = getattr(model, "feature_weight_", np.ones(len(features))) == 0
+    x, stretch = features if positions is None else positions, LINE_REACH / largest
+    for row, line in enumerate(np.where(is_dropped, np.nan, weights)):
+        heights = row - stretch * line  # The axis runs downwards.
+        ax.axhline(row, color="0.75", linewidth=0.6)
+        ax.fill_between(x, row, heights, color=f"C{row % 10}", alpha=0.2, linewidth=0)
+        ax.plot(x, heights, color=f"C{row % 10}", linewidth=1.2)
+    ax.set_ylim(len(weights) - 0.3, -0.7)
+    ax.set_ylabel(f"Weight (zero lines are {1 / stretch:.2g} apart)")
+    ax.margins(x=0)
+    width, height = size_in_points(ax)
+    set_ticks_that_fit(ax.yaxis, titles, length=height, rotation=0)
+    if positions is None and hasattr(model, "feature_names_in_"):
+        set_ticks_that_fit(ax.xaxis, feature_names(model, features), length=width / 2, rotation=90)
+    else:
+        ax.set_xlabel(
+            str(getattr(model.component_maps_, "dims", ["Feature"])[-1]), parse_math=False
+        )
+
+
+def draw_heat_map(
+    ax: Axes, model: Any, weights: Host, titles: list[str], max_features: int
+) -> None:
+    n_features, limit = weights.shape[1], np.abs(weights).max()
+    features = np.arange(n_features)
+    if n_features > max_features:
+        features, owners = leaders(weights, max_features)
+        for edge in np.flatnonzero(np.diff(owners)):
+            ax.axvline(edge + 0.5, color="white", linewidth=2.5)
+        ax.set_xlabel(f"Each component's heaviest features: {len(features):,} of {n_features:,}")
     image = ax.imshow(weights[:, features], cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto")
     ax.figure.colorbar(image, ax=ax, label="Weight")
-    ax.grid(False)
-    n_features = weights.shape[1]
-    if len(features) < n_features:
-        ax.set_xlabel(f"The {len(features):,} of {n_features:,} features with most weight")
-
     names = feature_names(model, features)
     for _ in range(LABELLING_ROUNDS):
         width, height = size_in_points(ax)
         set_ticks_that_fit(ax.xaxis, names, length=width, rotation=90)
         set_ticks_that_fit(ax.yaxis, titles, length=height, rotation=0)
-    return ax
 
 
-def images(model: Any, shape: Sequence[int] | None = None, *, max_components: int = 15) -> Figure:
-    """Draw components as pictures, each on its own scale, with mid-grey for 0.
-
-    Parameters
-    ----------
-    model : PCA or IncrementalPCA
-        A model fitted on flattened pictures, one a row.
-    shape : tuple of int, optional
-        A row's shape before it was flattened: (height, width), (height, width, channels) or
-        (channels, height, width), with 1 or 3 channels. Its product is n_features. If both ends
-        could be the channels, the last is. By default, the `feature_shape_` of a model that was
-        fitted with `feature_axes`.
-    max_components : int, default=15
-        The most pictures to draw. The leading components are kept.
-
-    Returns
-    -------
-    figure : matplotlib.figure.Figure
-        A new figure with min(max_components, n_components) panels. Each has an image of shape
-        (height, width) or (height, width, 3).
-
-    Examples
-    --------
-    >>> import matplotlib.pyplot as plt
-    >>> import numpy as np
-    >>> from gpupca import PCA, plot
-    >>> figure = plot.images(PCA(4).fit(np.tri(6)), shape=(2, 3))
-    >>> len(figure.axes)
-    4
-    >>> figure.axes[0].images[0].get_array().shape
-    (2, 3)
-    >>> plt.close(figure)
-    """
-    titles, weights = leading_components(model, max_components)
-    pictures = unflatten(
-        weights, getattr(model, "feature_shape_", None) if shape is None else shape
-    )
-    n_pictures, height, width, _ = pictures.shape
-
-    n_columns = min(n_pictures, max(MIN_GRID_COLUMNS, math.isqrt(n_pictures)))
-    n_rows = math.ceil(n_pictures / n_columns)
-    aspect = np.clip(height / width, MIN_ASPECT, MAX_ASPECT)
-    row_inches = PICTURE_INCHES * aspect + TITLE_INCHES
-    figure_inches = (COLUMN_INCHES * n_columns, row_inches * n_rows)
-    figure = plt.figure(figsize=figure_inches, layout="constrained")
-    for number, (title, picture) in enumerate(zip(titles, pictures, strict=True), start=1):
-        ax = figure.add_subplot(n_rows, n_columns, number)
-        ax.imshow(center_on_mid_grey(picture), cmap="gray", vmin=0, vmax=1)
-        ax.set_title(title, fontsize=FONT_SIZE + 1)
-        ax.set_axis_off()
-    return figure
-
-
-def leading_components(model: Any, max_components: int) -> tuple[list[str], Host]:
-    """Return their titles, and their rows of `components_`."""
-    titles = component_titles(model)
-    count = min(len(titles), check_count("max_components", max_components))
-    return titles[:count], model.components_[:count]
+def leaders(weights: Host, count: int) -> tuple[Host, Host]:
+    """Let the components pick features in turn. Return them by component, and which picked each."""
+    sizes, features = np.abs(weights), np.empty(count, int)
+    owners = np.arange(count) % len(weights)
+    for turn, owner in enumerate(owners):
+        features[turn] = sizes[owner].argmax()
+        sizes[:, features[turn]] = -1
+    order = np.argsort(owners, kind="stable")
+    return features[order], owners[order]
 
 
 def set_ticks_that_fit(axis: Axis, labels: list[str], *, length: float, rotation: int) -> None:
@@ -149,28 +155,3 @@ def set_ticks_that_fit(axis: Axis, labels: list[str], *, length: float, rotation
     step = math.ceil(length_needed / length)
     positions = range(0, len(labels), step)
     axis.set_ticks(positions, labels[::step], rotation=rotation, **PLAIN_TEXT)
-
-
-def unflatten(weights: Host, shape: Any) -> Host:
-    """Return pictures of shape (n_pictures, height, width, channels)."""
-    n_features = weights.shape[1]
-    sides = np.atleast_1d(shape).tolist()
-    if len(sides) == 2:
-        sides.append(1)  # A grey picture has one channel.
-    if len(sides) == 3 and min(sides) >= 1 and math.prod(sides) == n_features:
-        if sides[-1] in CHANNEL_COUNTS:
-            return weights.reshape(-1, *sides)
-        if sides[0] in CHANNEL_COUNTS:
-            return np.moveaxis(weights.reshape(-1, *sides), 1, -1)
-    raise ValueError(
-        f"shape={shape} is not that of a picture of the model's {n_features} features. "
-        "Pass (height, width), (height, width, 3) or (3, height, width), "
-        f"with a product of {n_features}, or fit pictures with feature_axes."
-    )
-
-
-def center_on_mid_grey(picture: Host) -> Host:
-    largest_weight = np.abs(picture).max()
-    span = 2 * largest_weight if largest_weight > 0 else 1
-    brightness: Host = 0.5 + picture / span
-    return brightness

@@ -1,4 +1,4 @@
-"""Arrays in the host's memory. The plots import nothing else from the rest of gpupca."""
+"""Arrays in the host's memory."""
 
 from typing import Any
 

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from ._host import Host, to_numpy
+from ._host import Host
 from ._layout import shorten
+from ._selection import check_count
 
 
 def variance_shares(model: Any) -> Host:
@@ -22,14 +23,27 @@ def variance_shares(model: Any) -> Host:
 
 def component_titles(model: Any) -> list[str]:
     shares = variance_shares(model)
-    return [f"PC{number} ({share:.1%})" for number, share in enumerate(shares, start=1)]
+    # A small share keeps two digits.
+    percents = [f"{100 * x:.2g}%" if 0 < x < 0.001 else f"{x:.1%}" for x in shares]
+    return [f"PC{number} ({percent})" for number, percent in enumerate(percents, start=1)]
+
+
+def leading_components(model: Any, max_components: int) -> tuple[list[str], Host]:
+    """Return their titles, and their rows of `components_`."""
+    titles = component_titles(model)
+    count = min(len(titles), check_count("max_components", max_components))
+    return titles[:count], model.components_[:count]
 
 
 def feature_names(model: Any, features: Host) -> list[str]:
-    names = getattr(model, "feature_names_in_", None)
-    if names is None:
+    if len(shape := getattr(model, "feature_shape_", ())) > 1:
+        return [str(tuple(map(int, np.unravel_index(feature, shape)))) for feature in features]
+    if not hasattr(model, "feature_labels_"):
         return [f"x{feature}" for feature in features]
-    return [shorten(names[feature]) for feature in features]
+    labels = model.feature_labels_[features]
+    if labels.dtype.kind == "M":
+        labels = np.datetime_as_string(labels, "auto")
+    return [f"{x:g}" if labels.dtype.kind == "f" else shorten(str(x)) for x in labels]
 
 
 def check_plane(model: Any, pcs: Any) -> list[int]:
@@ -49,28 +63,6 @@ def check_plane(model: Any, pcs: Any) -> list[int]:
     return [number - 1 for number in pcs]
 
 
-def scores_in_plane(model: Any, X: Any, plane: list[int]) -> Host:
-    if model.whiten == "zca":  # Its output has the features' axes, not the components'.
-        model = copy(model).set_params(whiten=True)
-    scores = model.transform(X)
-    parts = scores if isinstance(scores, list) else [scores]
-    in_plane = [one_sample_a_row(model, part)[:, plane] for part in parts]
-    return np.concatenate(in_plane, dtype=float)  # (n_samples, 2)
-
-
-def one_sample_a_row(model: Any, scores: Any) -> Host:
-    axes, position = np.atleast_1d(model.feature_axes), -1
-    if "component" in getattr(scores, "dims", ()):
-        scores, position = scores.data, scores.dims.index("component")
-    elif axes.dtype.kind == "i":
-        position = int(np.min(axes % (scores.ndim + len(axes) - 1)))
-    elif axes.dtype.kind == "U":
-        raise ValueError("The model's feature_axes are names. Pass X as a DataArray.")
-    values = np.moveaxis(to_numpy(scores), position, -1)
-    return values.reshape(-1, values.shape[-1])
-
-
-def loadings_in_plane(model: Any, plane: list[int]) -> Host:
-    deviations = np.sqrt(model.explained_variance_[plane], dtype=float)
-    loadings: Host = model.components_[plane].T * deviations  # (n_features, 2)
-    return loadings
+def unrotated(model: Any) -> Any:
+    """Return a model whose `transform` gives scores, which ZCA's does not."""
+    return copy(model).set_params(whiten=True) if model.whiten == "zca" else model

@@ -1,15 +1,24 @@
 """The score plot."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.patches import Ellipse
+from scipy import stats
 
-from ._colors import color_rows, draw_key, key_title
-from ._host import Host
-from ._layout import autoscale_with_margins, given_or_new_axes
-from ._model import check_plane, component_titles, scores_in_plane
+from .._sources import blocks_of
+from ..analysis._labels import joined_index, sample_index
+from ..analysis._model import score_rows
+from ._colors import Coloring, color_rows, is_missing, key_title
+from ._host import Host, to_numpy
+from ._labels import label_points
+from ._layout import FONT_SIZE, autoscale_with_margins, given_or_new_axes, shorten
+from ._legend import draw_key
+from ._model import check_plane, component_titles, unrotated
 
 MAX_MARKERS = 20_000  # More are slow to draw and merge into a blot, so they are binned.
 # In square points. Markers share the total, so that they shrink as they crowd.
@@ -17,11 +26,20 @@ TOTAL_MARKER_AREA = 8000
 MIN_MARKER_AREA = 3
 MAX_MARKER_AREA = 24
 CELLS_PER_SIDE = 240  # A finer grid makes a lone point too small to see.
+MAX_ROW_LABELS = 60  # More would hide the points.
+FEWEST_FOR_AN_ELLIPSE = 4
 MIN_CELL_OPACITY = 0.4  # Less hides a lone point, and more leaves little range for the density.
 
 
 def scores(
-    model: Any, X: Any, color: Any = None, *, pcs: Sequence[int] = (1, 2), ax: Axes | None = None
+    model: Any,
+    X: Any,
+    color: Any = None,
+    *,
+    pcs: Sequence[int] = (1, 2),
+    labels: Any = None,
+    ellipses: float | bool | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """Draw the rows of `X` in the plane of two components.
 
@@ -39,6 +57,12 @@ def scores(
         By default, all rows have one colour.
     pcs : pair of int, default=(1, 2)
         The components on the horizontal and vertical axes, numbered from 1.
+    labels : bool or array-like of shape (n_samples,), optional
+        Names for the rows, or True for X's index. None and "" leave a row unnamed. Of more than 60,
+        those furthest from the centre are drawn.
+    ellipses : float or bool, optional
+        Draw for each class the ellipse that would hold this share of its rows, if they were normal.
+        True is 0.95.
     ax : matplotlib.axes.Axes, optional
         The panel to draw on. By default, that of a new figure.
 
@@ -59,20 +83,86 @@ def scores(
     ['a', 'b', 'missing']
     >>> plt.close(ax.figure)
     """
-    titles = component_titles(model)
-    plane = check_plane(model, pcs)
-    points = scores_in_plane(model, X, plane)
-    coloring = color_rows(color, len(points))
-    order = drawing_order(coloring.groups)
+    ax, name_rows = draw_scores(model, X, color, check_plane(model, pcs), labels, ellipses, ax)
+    name_rows()
+    return ax
 
-    ax = given_or_new_axes(ax)
-    if len(points) > MAX_MARKERS:
-        draw_binned(ax, points[order], coloring.colors[order])
-    else:
-        draw_markers(ax, points[order], coloring.colors[order])
+
+def draw_scores(
+    model: Any,
+    X: Any,
+    color: Any,
+    plane: list[int],
+    labels: Any,
+    ellipses: float | bool | None,
+    ax: Axes | None,
+    inches: tuple[float, float] | None = None,
+) -> tuple[Axes, Callable[[], None]]:
+    """Return the panel, and a function that names the rows once other names have their places."""
+    coverage = 0.95 if ellipses is True else ellipses
+    if coverage and not 0 < coverage < 1:
+        raise ValueError(f"ellipses={ellipses} is not between 0 and 1. For 95%, pass 0.95.")
+    points, names = points_and_names(unrotated(model), X, plane, labels)
+    coloring, titles = color_rows(color, len(points)), component_titles(model)
+    order = drawing_order(coloring.groups)
+    order = order[~np.isnan(points[order, 0])]  # A row that is all gaps has no scores.
+
+    ax = given_or_new_axes(ax, inches)
+    draw = draw_binned if len(points) > MAX_MARKERS else draw_markers
+    draw(ax, points[order], coloring.colors[order])
+    if coverage:
+        draw_ellipses(ax, points, coloring, coverage)
     ax.set(xlabel=titles[plane[0]], ylabel=titles[plane[1]])
     draw_key(ax, coloring, key_title(color))
-    return ax
+    return ax, partial(name_outermost, ax, points, names)
+
+
+def points_and_names(model: Any, X: Any, plane: list[int], labels: Any) -> tuple[Host, Host | None]:
+    parts, indexes = [], []
+    for block in blocks_of(X) or [X]:
+        block_scores = model.transform(block)
+        parts.append(score_rows(model, block_scores, plane))
+        if labels is True:
+            indexes.append(sample_index(model, block, block_scores))
+    points = np.concatenate(parts)
+    if labels is None or labels is False:
+        return points, None
+    names = to_numpy(joined_index(indexes).to_numpy() if labels is True else labels).ravel()
+    if len(names) != len(points):
+        raise ValueError(f"labels has {len(names)} entries, and X has {len(points)} rows.")
+    return points, names
+
+
+def name_outermost(ax: Axes, points: Host, names: Host | None) -> None:
+    if names is None:
+        return
+    centre, spread = np.nanmean(points, axis=0), np.nanstd(points, axis=0)
+    distances = np.hypot(*((points - centre) / np.where(spread > 0, spread, 1)).T)
+    outermost = np.argsort(-distances)[: np.count_nonzero(~np.isnan(distances))]
+    named = (row for row in outermost if not is_missing(names[row]) and str(names[row]))
+    rows = list(islice(named, MAX_ROW_LABELS))
+    style: dict[str, Any] = {"fontsize": FONT_SIZE - 1, "color": "0.3"}
+    label_points(
+        ax, points[rows], [shorten(str(x)) for x in names[rows]], away_from=centre, **style
+    )
+
+
+def draw_ellipses(ax: Axes, points: Host, coloring: Coloring, coverage: float) -> None:
+    for group in set(np.unique(coloring.groups)) - {coloring.unnamed_group}:
+        (rows,) = np.nonzero((coloring.groups == group) & ~np.isnan(points[:, 0]))
+        if (n := len(rows)) < FEWEST_FOR_AN_ELLIPSE:
+            continue
+        variances, axes = np.linalg.eigh(np.cov(points[rows].T))
+        # Hotelling's limit for one more row of the class.
+        limit = 2 * (n * n - 1) / (n * (n - 2)) * stats.f.ppf(coverage, 2, n - 2)
+        height, width = 2 * np.sqrt(limit * np.maximum(variances, 0))
+        angle = np.degrees(np.arctan2(axes[1, 1], axes[0, 1]))
+        color = coloring.colors[rows[0]] if coloring.color_scale is None else "0.3"
+        centre = tuple(points[rows].mean(axis=0))
+        ax.add_patch(
+            Ellipse(centre, width, height, angle=angle, fill=False, color=color, zorder=1.5)
+        )
+    autoscale_with_margins(ax)
 
 
 def drawing_order(groups: Host) -> Host:
@@ -83,9 +173,14 @@ def drawing_order(groups: Host) -> Host:
     return np.argsort(-depths)
 
 
+def marker_area(n_points: int) -> float:
+    return float(np.clip(TOTAL_MARKER_AREA / max(n_points, 1), MIN_MARKER_AREA, MAX_MARKER_AREA))
+
+
 def draw_markers(ax: Axes, points: Host, colors: Host) -> None:
-    area = np.clip(TOTAL_MARKER_AREA / len(points), MIN_MARKER_AREA, MAX_MARKER_AREA)
-    ax.scatter(points[:, 0], points[:, 1], s=area, c=colors, alpha=0.8, linewidths=0)
+    ax.scatter(
+        points[:, 0], points[:, 1], s=marker_area(len(points)), c=colors, alpha=0.8, linewidths=0
+    )
 
 
 def draw_binned(ax: Axes, points: Host, colors: Host) -> None:

@@ -5,20 +5,31 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from ._host import Host
 from ._layout import FONT_SIZE, given_or_new_axes
 from ._model import variance_shares
 
-MAX_CURVE_MARKERS = 50  # More would merge into a thick line.
-SHARE_LIMITS = (0, 1.04)  # The excess keeps a curve that reaches 100% off the frame.
+MAX_BARS = 50  # More would merge into a block, so they become a line.
+CUMULATIVE_LIMITS = (0, 1.04)  # The excess keeps a curve that reaches 100% off the frame.
 SIDE_MARGIN = 0.01  # As a share of the width of all the bars.
+FAINTEST = 1e-12  # As a share of the largest. Anything less is rounding, and stretches a log axis.
+DOMINANT = 20  # Beside a share this many times the next, the others would be a few pixels tall.
+SAME_VARIANCE = 1e-3
 THRESHOLD_STYLE: dict[str, Any] = {"color": "0.4", "linestyle": "--", "linewidth": 1}
+AS_PERCENT = FuncFormatter(lambda share, _: f"{100 * share:.6g}%")
 
 
-def scree(model: Any, *, threshold: float | None = None, ax: Axes | None = None) -> Axes:
-    """Draw each component's share of the variance, and the cumulative curve.
+def scree(
+    model: Any,
+    *,
+    threshold: float | None = None,
+    log: bool | None = None,
+    parallel: Any = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw each component's share of the variance, and on a second axis the cumulative curve.
 
     Parameters
     ----------
@@ -27,13 +38,17 @@ def scree(model: Any, *, threshold: float | None = None, ax: Axes | None = None)
     threshold : float, optional
         A share of the variance, strictly between 0 and 1. It is marked, together with the first
         component at which the cumulative curve exceeds it.
+    log : bool, optional
+        Draw the shares on a log axis. By default, only if the first is over 20 times the second.
+    parallel : gpupca.analysis.ParallelAnalysis, optional
+        Of the same data and scaling. Its null quantiles are drawn.
     ax : matplotlib.axes.Axes, optional
         The panel to draw on. By default, that of a new figure.
 
     Returns
     -------
     ax : matplotlib.axes.Axes
-        The panel, with one bar for each component.
+        The panel, with a bar for each of up to 50 components, or else a line.
 
     Examples
     --------
@@ -48,21 +63,51 @@ def scree(model: Any, *, threshold: float | None = None, ax: Axes | None = None)
     shares = variance_shares(model)
     if threshold is not None and not 0 < threshold < 1:
         raise ValueError(f"threshold={threshold} is not between 0 and 1. For 95%, pass 0.95.")
-    n_components = len(shares)
-    numbers = np.arange(1, n_components + 1)
-    cumulative = np.cumsum(shares, dtype=float)
+    null = None if parallel is None else null_shares(model, parallel)[: len(shares)]
+    numbers, cumulative = np.arange(1, len(shares) + 1), np.cumsum(shares, dtype=float)
+    if log is None:
+        log = len(shares) > 2 and bool(0 < DOMINANT * shares[1] < shares[0])
+    marker, log = "." * (len(shares) <= MAX_BARS), log and bool(shares.any())
 
     ax = given_or_new_axes(ax)
-    # An outline keeps a bar visible when it is narrower than a pixel.
-    bars = ax.bar(numbers, shares, color="C0", edgecolor="C0", linewidth=0.8, label="each")
-    curve_format = "C1.-" if n_components <= MAX_CURVE_MARKERS else "C1-"
-    (curve,) = ax.plot(numbers, cumulative, curve_format, label="cumulative")
-    handles = [bars, curve]
+    if log or not marker:
+        shown = np.where(shares > FAINTEST * shares.max(), shares, np.nan) if log else shares
+        handles: list[Any] = ax.plot(numbers, shown, f"C0{marker}-", label="each")
+    else:
+        handles = [ax.bar(numbers, shares, color="C0", label="each")]
+    if null is not None:
+        label = f"shuffled: keep {parallel.n_components}"
+        null = np.where(null > FAINTEST * shares.max(), null, np.nan)
+        handles += ax.plot(numbers[: len(null)], null, "k:", label=label)
+    format_shares(ax, len(shares), log=log)
+
+    second: Any = ax.twinx()
+    handles += second.plot(numbers, cumulative, f"C1{marker}-", label="cumulative")
     if threshold is not None:
-        handles.append(mark_threshold(ax, cumulative, threshold))
-    format_axes(ax, n_components)
-    ax.legend(handles=handles, loc="best", fontsize=FONT_SIZE)
+        handles.append(mark_threshold(second, cumulative, threshold))
+    top = min(1.1 * max(cumulative[-1], threshold or 0) or 1, CUMULATIVE_LIMITS[1])
+    second.set(ylabel="Cumulative share", ylim=(0, top))
+    second.yaxis.set_major_formatter(AS_PERCENT)
+    second.yaxis.label.set_color("C1")
+    second.tick_params(axis="y", labelcolor="C1")
+    second.grid(False)
+    # Above the panel, it hides no curve of either axis.
+    place: dict[str, Any] = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "frameon": False}
+    ax.legend(handles=handles, ncols=2 if len(handles) > 3 else 3, fontsize=FONT_SIZE, **place)
     return ax
+
+
+def null_shares(model: Any, parallel: Any) -> Host:
+    """Return the null quantiles as shares, if they belong to this model's spectrum."""
+    shares, variances = variance_shares(model), parallel.variances.to_numpy()
+    count, total = min(len(shares), len(variances)), variances[0] / (shares[0] or 1) or 1
+    if np.abs(variances[:count] / total - shares[:count]).max() > SAME_VARIANCE * shares[0]:
+        raise ValueError(
+            "parallel is of other variances than the model's. Give parallel_analysis the same rows "
+            f"and options, such as standardize={model.standardize!r}."
+        )
+    null: Host = parallel.null_quantiles.to_numpy() / total
+    return null
 
 
 def mark_threshold(ax: Axes, cumulative: Host, threshold: float) -> Line2D:
@@ -76,9 +121,16 @@ def mark_threshold(ax: Axes, cumulative: Host, threshold: float) -> Line2D:
     return line
 
 
-def format_axes(ax: Axes, n_components: int) -> None:
-    ax.set(xlabel="Component", ylabel="Share of the variance", ylim=SHARE_LIMITS)
+def format_shares(ax: Axes, n_components: int, *, log: bool) -> None:
+    ax.set(xlabel="Component", ylabel="Share of the variance")
     ax.set_xlim(0.5 - SIDE_MARGIN * n_components, 0.5 + (1 + SIDE_MARGIN) * n_components)
     whole_numbers = MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5])
     ax.xaxis.set_major_locator(whole_numbers)
-    ax.yaxis.set_major_formatter(PercentFormatter(xmax=1))
+    if log:
+        ax.set_yscale("log")
+        low, high = ax.get_ylim()
+        ax.yaxis.set_major_locator(LogLocator(subs=(1,) if high > 300 * low else (1, 2, 5)))
+        ax.yaxis.set_minor_formatter(NullFormatter())
+    else:
+        ax.set_ylim(bottom=0)
+    ax.yaxis.set_major_formatter(AS_PERCENT)

@@ -1,0 +1,42 @@
+"""What the resampling methods share: their rows, their seeds and their checks."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from .._arrays import interchange
+from .._arrays.types import Array, spans
+from .._backends.choice import host_backend
+from .._core.spectrum import private_generator
+from .._estimators.shaping import Reshaping, Shaping
+from .._runners.kept import copy_rows
+from .._sources.source import Source
+
+#: Small matrices are drawn in stacks of this many values, which stay in the cache.
+STACK_VALUES = 1 << 17
+
+
+def shaping_for(feature_axes: Any) -> Shaping:
+    return Shaping() if feature_axes is None else Reshaping(feature_axes, None)
+
+
+def in_memory(source: Source) -> Array:
+    """Return a copy of the rows on the host, dense or CSR, with NaN for their gaps."""
+    blocks = copy_rows(source, host_backend(), 0, np.ones(source.n_columns, bool))
+    return interchange.stack_rows([interchange.to_host(block) for block in blocks])
+
+
+def seeded_parts(count: int, at_once: int, random_state: Any) -> list[tuple[slice, Any]]:
+    """Cut the draws into parts, each with its own generator, so that threads change nothing."""
+    is_seed = random_state is None or isinstance(random_state, Integral)
+    seed = int(random_state or 0) if is_seed else int.from_bytes(random_state.bytes(8))
+    parts = spans(count, max(at_once, 1))
+    return list(zip(parts, private_generator(seed).spawn(len(parts)), strict=True))
+
+
+def check_draws(name: str, count: Any, level_name: str, level: float) -> None:
+    if not isinstance(count, Integral) or int(count) < 2:
+        raise ValueError(f"{name}={count!r} is not a count. Pass an integer of 2 or more.")
+    if not 0 < level < 1:
+        raise ValueError(f"{level_name}={level} is not between 0 and 1. For 95%, pass 0.95.")

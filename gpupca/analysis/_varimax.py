@@ -1,0 +1,138 @@
+"""Varimax rotation (Kaiser, 1958)."""
+
+import warnings
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from .._arrays.types import Host
+from .._sources import blocks_of
+from . import _model
+from ._labels import by_component, feature_index, joined_index, pandas, sample_index
+
+#: It stops once a sweep turns no pair by more than the first, in radians, or after the second.
+LEAST_ANGLE, MOST_SWEEPS = 1e-8, 2000
+#: A pair whose criterion varies by less than this share of its size is left as it is.
+FLAT = 1e-13
+
+
+@dataclass(frozen=True, eq=False)
+class Varimax:
+    """The result of `varimax`. Its components are ordered by falling variance.
+
+    Attributes
+    ----------
+    loadings : pandas.DataFrame of shape (n_features, n_components)
+        ``model.loadings_ @ rotation``.
+    rotation : pandas.DataFrame of shape (n_components, n_components)
+        Orthogonal, with a row for each of the model's components.
+    variances : pandas.Series
+        Each column's sum of squared loadings. Their total is the model's.
+
+    Examples
+    --------
+    >>> from gpupca import PCA, analysis
+    >>> analysis.varimax(PCA().fit([[0, 0], [2, 0], [1, 3]])).rotation.shape
+    (2, 2)
+    """
+
+    loadings: Any
+    rotation: Any
+    variances: Any
+    _whitened: Any = field(repr=False)
+
+    def transform(self, X: Any) -> Any:
+        """Return the rotated scores, which are uncorrelated and have unit variance.
+
+        Parameters
+        ----------
+        X : matrix or blocks of rows, of shape (n_samples, n_features)
+
+        Returns
+        -------
+        pandas.DataFrame of shape (n_samples, n_components)
+
+        Examples
+        --------
+        >>> from gpupca import PCA, analysis
+        >>> X = [[0, 0], [2, 0], [1, 3]]
+        >>> analysis.varimax(PCA().fit(X)).transform(X).std().round(6).tolist()
+        [1.0, 1.0]
+        """
+        model, rows, indexes = self._whitened, [], []
+        for block in blocks_of(X) or [X]:
+            scores = model.transform(block)
+            rows.append(_model.score_rows(model, scores) @ self.rotation.to_numpy())
+            indexes.append(sample_index(model, block, scores))
+        return by_component(np.concatenate(rows), joined_index(indexes))
+
+
+def varimax(model: Any, *, normalize: bool = True) -> Varimax:
+    """Rotate the components so that each feature loads on few of them.
+
+    Parameters
+    ----------
+    model : PCA or IncrementalPCA
+        All its components are rotated, so truncate it to those that you keep.
+    normalize : bool
+        Kaiser's normalization: each feature counts equally, however little of it is explained.
+
+    Returns
+    -------
+    Varimax
+
+    Examples
+    --------
+    >>> from gpupca import PCA, analysis
+    >>> from sklearn.datasets import load_wine
+    >>> model = PCA(2, standardize="correlation").fit(load_wine().data)
+    >>> analysis.varimax(model).variances.round(2).tolist()
+    [4.63, 2.57]
+    """
+    loadings = _model.loadings(model)
+    lengths = np.linalg.norm(loadings, axis=1, keepdims=True)
+    varying = lengths[:, 0] > 0
+    sizes = lengths[varying] if normalize else lengths.max()
+    rotation = _rotation(loadings[varying] / sizes)
+    rotated = loadings @ rotation
+    order = np.argsort(-np.sum(rotated**2, axis=0), kind="stable")
+    rotation = (rotation * np.where(rotated.sum(axis=0) < 0, -1, 1))[:, order]
+
+    table = by_component(loadings @ rotation, feature_index(model))
+    variances = pandas().Series(np.sum(table.to_numpy() ** 2, axis=0), table.columns)
+    return Varimax(table, by_component(rotation, table.columns), variances, _model.whitened(model))
+
+
+def _rotation(loadings: Host) -> Host:
+    """Turn each pair of columns to its own best angle, in sweeps, until none turns.
+
+    Unlike a gradient method, that cannot rest at a minimum, where symmetric data starts.
+    """
+    n_features, count = loadings.shape
+    # A row for each component: its loadings, and then its part of the rotation.
+    rows, rounds = np.hstack([loadings.T, np.eye(count)]), _disjoint_pairs(count)
+    for _ in range(MOST_SWEEPS if n_features else 1):
+        largest = 0.0
+        for first, second in rounds if n_features else ():
+            points = rows[first] + 1j * rows[second]
+            squares = points[:, :n_features] ** 2
+            gain = np.einsum("ij,ij->i", squares, squares) - squares.sum(axis=1) ** 2 / n_features
+            size = np.vecdot(squares, squares).real
+            angles = np.where(np.abs(gain) > FLAT * size, np.angle(gain) / 4, 0)
+            points *= np.exp(-1j * angles)[:, None]
+            rows[first], rows[second] = points.real, points.imag
+            largest = max(largest, np.abs(angles).max(initial=0))
+        if largest < LEAST_ANGLE:
+            return rows[:, n_features:].T
+    message = f"varimax still turned by {largest:.0e} radians. Rotate fewer components."
+    warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    return rows[:, n_features:].T
+
+
+def _disjoint_pairs(count: int) -> list[tuple[Host, Host]]:
+    """Group all pairs so that no column is twice in a group: by their sum, modulo the count."""
+    first, second = np.triu_indices(count, 1)
+    groups = [(first + second) % count == remainder for remainder in range(count)]
+    return [(first[group], second[group]) for group in groups]
