@@ -25,7 +25,7 @@ from ._resampling import (
 
 #: Up to these values and this order, whole spectra of dense float64 copies are quickest.
 MOST_VALUES, LARGEST_ORDER = 1 << 23, 500
-#: Of larger data, this many components are compared at first, and twice as many while all stand out.
+#: Of larger data, this many components are compared, and then twice as many while all stand out.
 FIRST_COMPONENTS = 32
 #: A variance within this share of its null quantile ties with it.
 TIE = 1e-6
