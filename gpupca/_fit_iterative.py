@@ -25,7 +25,9 @@ from ._solvers.remainder import remainder_by_difference
 from ._sources.source import Description
 
 #: It stops when the model's means and correlations seem this near their end, as a root mean square.
-TOLERANCE: dict[Precision, float] = {"float32": 1e-4, "float64": 1e-7}
+TOLERANCE: dict[Precision, float] = {"float32": 1e-4, "float64": 1e-5}
+#: In a table of up to this many values a round costs little, so this much less is allowed.
+SMALL_TABLE, SMALL_TABLE_SHARE = 100_000, 1e-2
 
 
 def fit_by_rounds(runner: Runner, data: Description, options: Options, has_gaps: bool) -> Fit:
@@ -33,6 +35,8 @@ def fit_by_rounds(runner: Runner, data: Description, options: Options, has_gaps:
     count = options.count or 0
     one_more = replace(options, n_components=count + 1, missing="mean")  # It bounds the noise.
     steps, tolerance = plan_for(data, one_more, runner.backend), TOLERANCE[runner.precision]
+    if data.n_stored() <= SMALL_TABLE and runner.precision == "float64":
+        tolerance *= SMALL_TABLE_SHARE
     runner.will_reread()
     used, distance, n_rounds = None, np.inf, 0
     while True:

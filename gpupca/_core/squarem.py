@@ -10,20 +10,20 @@ from .._arrays.types import Host
 
 #: The longest stride grows by this factor each time that it is taken.
 GROWTH = 2.0
-#: The slowest rate of convergence that is allowed for.
-SLOWEST = 0.99
+#: The rate of convergence is taken to lie between these. The first steps hide its slow parts.
+QUICKEST, SLOWEST = 1 / 3, 0.99
 
 
 class Squarem:
     """Takes two plain steps, and then extrapolates from them."""
 
     def __init__(self, units: Host) -> None:
-        self._units, self._longest, self._rate = units, GROWTH, 0.0
+        self._units, self._longest, self._rate = units, GROWTH, QUICKEST
         self._first: tuple[Host, Host] | None = None
 
     def remaining_share(self) -> float:
         """Estimate the way that is left, as a multiple of the last step's length."""
-        return self._rate / (1 - self._rate) if self._rate else 1
+        return self._rate / (1 - self._rate)
 
     def next_point(self, point: Host, image: Host) -> Host:
         """Take the point that was last returned, and f of it."""
