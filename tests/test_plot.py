@@ -307,6 +307,19 @@ def test_a_map_has_north_at_the_top_and_its_land_masked(dims, step, monkeypatch)
     assert_legible(figure, monkeypatch)
 
 
+@pytest.mark.parametrize("longitudes", [[150, -180, -150], [-180, -150, 150]])
+def test_a_map_across_the_date_line_is_one_region(longitudes):
+    coordinates = {"lat": [-10, 10], "lon": longitudes}
+    field = need("xarray").DataArray(X.reshape(60, 2, 3), coordinates, ("time", "lat", "lon"))
+    model = PCA(2, feature_axes=("lat", "lon")).fit(field)
+    ax = plot.images(model).axes[0]
+    assert ax.get_xlim() == (135, 225)
+    assert_array_equal(
+        ax.collections[0].get_array(), model.component_maps_[0].sel(lon=[150, -180, -150])
+    )
+    assert "(10, 150)" in words(plot.correlation_circle(model).texts)
+
+
 def leaders_of(ax):
     ax.figure.canvas.draw()
     return ax.artists[0].leaders

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .._arrays.interchange import precision_of
+from .._arrays.interchange import precision_of, stored_values
 from .._arrays.types import Array, Host, Precision, is_sparse
 from .backend import Backend
 
@@ -82,13 +82,20 @@ def observed_sums(
     )
 
 
+def gap_marks(backend: Backend, block: Array, precision: Precision) -> Array:
+    """Return a block that is 1 in each gap, and 0 elsewhere."""
+    values = stored_values(block)
+    marks = backend.asarray(values != values, precision)
+    return _with_values(block, marks) if is_sparse(block) else marks
+
+
 def has_no_value(backend: Backend, block: Array, counted: Host) -> Array:
     """Mark the rows that are NaN in all the `counted` columns."""
     xp = backend.xp
     if is_sparse(block):
         if int(xp.diff(block.indptr).max()) < counted.sum():
             return xp.zeros(block.shape[0], bool)
-        gaps = _with_values(block, xp.isnan(block.data).astype(float))
+        gaps = gap_marks(backend, block, "float64")
         return gaps @ backend.asarray(counted, "float64") == int(counted.sum())
     is_gap = block != block
     return xp.all(is_gap if counted.all() else is_gap | backend.asarray(~counted), axis=1)

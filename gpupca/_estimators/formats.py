@@ -58,6 +58,7 @@ OPTIONAL: dict[str, tuple[str, tuple[Any, ...]]] = {
     "feature_variance_": ("variance", ("p",)),
     "feature_weight_": ("variance", ("p",)),
     "fill_values_": ("real", ("p",)),
+    "gap_share_": ("variance", ("p",)),
     "imputation_noise_": ("variance", ()),
     "n_rounds_": ("count", ()),
 }

@@ -92,8 +92,8 @@ class PCA(Estimator):
         `components_` in the features' shape: a DataArray after one with `feature_axes`.
     feature_weight_ : ndarray of shape (n_features,)
         Only with weights, or with columns that have no value, whose weight is 0.
-    fill_values_ : ndarray of shape (n_features,)
-        Only with `missing`: the mean of each column's observed values.
+    fill_values_, gap_share_ : ndarray of shape (n_features,)
+        Only with `missing`: the mean of each column's observed values, and the share of its gaps.
     imputation_noise_, n_rounds_ : float, int
         Only with ``missing="iterative"``: its noise variance, and the rounds that it took.
     n_components_, n_samples_, n_features_in_ : int

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._arrays.interchange import to_host
 from .._arrays.types import Host
+from .._core.gaps import Gaps
 from .._core.moments import Moments
 from .options import Options
 
@@ -58,7 +59,10 @@ class LiveColumns:
         """Give each other column no part in the components, and its own mean and variance."""
         means, variances = self.moments.observed_means(), self.moments.variances()
         added = {} if self.weights is None else {"feature_weight_": self.weights}
-        added |= {} if self.asked.missing == "error" else {"fill_values_": means}
+        if self.asked.missing != "error":
+            gaps = Gaps.of(self.moments)
+            shares = np.maximum(1 - gaps.observed / self.moments.weight, 0) * gaps.columns
+            added |= {"fill_values_": means, "gap_share_": shares}
         if (live := self.indices) is None:
             return attributes | added
         axes = attributes["components_"]

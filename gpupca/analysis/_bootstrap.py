@@ -166,9 +166,9 @@ class _Rows:
         self._options = {name: own[name] for name in PCA().get_params() if name in own}
         del self._options["n_components"]
         variances = _model.variances(model)
-        found = self.fitted(len(variances), self.weights)
         error = np.inf
-        if found.components_.shape == model.components_.shape:
+        if self.source.n_columns == model.components_.shape[1]:
+            found = self.fitted(len(variances), self.weights)
             # Each feature's explained variance tells columns apart, and is the same for any signs.
             own, theirs = (np.sum(_model.loadings(each) ** 2, axis=1) for each in (model, found))
             error = max(

@@ -1,6 +1,6 @@
 """Rows that are far from the centre along the components, or far from the components."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import stats
@@ -11,6 +11,7 @@ from .._estimators.pca import PCA
 from .._sources import blocks_of
 from .._sources.containers import unwrap
 from . import _model
+from ._gaps import gap_factors
 from ._labels import joined_index, pandas, sample_index
 
 #: With fewer rows, the spread of Q is taken to be the widest that the model allows.
@@ -35,7 +36,7 @@ def outliers(model: Any, X: Any, alpha: float = 0.01, *, reference: Any = None) 
         The share of normally distributed rows that are flagged. The two limits split it.
     reference : matrix or blocks of rows, optional
         Ordinary rows, such as the fitted ones, from which the spread of Q is estimated. By default
-        it is X. Pass it to monitor a few rows at a time against one limit.
+        it is X. Pass it if X has few rows, or may have many faulty ones.
 
     Returns
     -------
@@ -54,22 +55,37 @@ def outliers(model: Any, X: Any, alpha: float = 0.01, *, reference: Any = None) 
     if not 0 < alpha < 1:
         raise ValueError(f"alpha={alpha} is not between 0 and 1. For 1%, pass 0.01.")
     limits = _Limits(model)
-    t2, q, index = _distances(model, X)
-    usual = (t2, q) if reference is None else _distances(model, reference)[:2]
-    t2_limit, q_limit = limits.at(alpha, limits.are_fitted(t2), *usual)
+    t2, q, factors, index = found = _distances(model, X)
+    usual = found if reference is None else _distances(model, reference)
+    usual_q = usual.q / usual.factors[:, 1]
+    t2_limit, q_limit = (limits.at(alpha, limits.are_fitted(t2), usual.t2, usual_q) * factors).T
     columns = {"T2": t2, "Q": q, "T2_limit": t2_limit, "Q_limit": q_limit}
     return pandas().DataFrame(columns | {"outlier": (t2 > t2_limit) | (q > q_limit)}, index)
 
 
-def _distances(model: Any, X: Any) -> tuple[Host, Host, Any]:
-    whitened, t2, q, indexes = _model.whitened(model), [], [], []
+class _Distances(NamedTuple):
+    t2: Host
+    q: Host
+    #: By which each row's gaps multiply its expected T² and Q.
+    factors: Host
+    labels: Any
+
+
+def _distances(model: Any, X: Any) -> _Distances:
+    whitened, t2, q, factors, indexes = _model.whitened(model), [], [], [], []
     for block in blocks_of(X) or [X]:
         q.append(to_host(unwrap(model.reconstruction_error(block))).ravel())
         scores = whitened.transform(block)
         rows = _model.score_rows(model, scores)
         t2.append(np.vecdot(rows, rows))
+        factors.append(gap_factors(model, block, len(rows)))
         indexes.append(sample_index(model, block, scores))
-    return np.concatenate(t2), np.concatenate(q, dtype=float), joined_index(indexes)
+    return _Distances(
+        np.concatenate(t2),
+        np.concatenate(q, dtype=float),
+        np.concatenate(factors),
+        joined_index(indexes),
+    )
 
 
 class _Limits:
@@ -79,6 +95,8 @@ class _Limits:
         variances, columns = _model.variances(model), _model.feature_variances(model)
         self._n, self._count = model.n_samples_, _count_real_components(model)
         self._directions = int(np.count_nonzero(columns)) - self._count
+        shares = getattr(model, "gap_share_", np.zeros(len(columns)))[columns > 0]
+        self._observed = 1 - shares.sum() / max(len(shares), 1)
         self._largest_left = variances[: self._count].min(initial=np.inf)
         # Turns the model's variances into those with ddof=1.
         self._unbiased = (self._n - model.ddof) / (self._n - 1)
@@ -127,7 +145,13 @@ class _Limits:
             trimmed_mean, spread, skew = self._trimmed_shape(usual)
             mean = trimmed_mean if usual_are_fitted else mean
         if not fitted:  # The components lean towards the fitted rows, and away from new ones.
-            mean *= (n + k + 1) / (n - k - 1)
+            seen = max(n * self._observed, k + 2)
+            mean *= (seen + k + 1) / (seen - k - 1)
+            if usual_are_fitted:  # That part of Q grows with T², and so varies as χ² does.
+                leak = 2 * k / (seen + k + 1) ** 2
+                third = skew * spread**3 + 8 * k / (seen + k + 1) ** 3
+                spread = (spread**2 * (1 + 1 / n) + leak) ** 0.5
+                skew = third / spread**3
         return float(mean * _quantile(alpha, spread, skew))
 
     def _widest_shape(self) -> tuple[float, float]:

@@ -16,6 +16,8 @@ from ._labels import by_component, feature_index, joined_index, pandas, sample_i
 LEAST_ANGLE, MOST_SWEEPS = 1e-8, 2000
 #: A pair whose criterion varies by less than this share of its size is left as it is.
 FLAT = 1e-13
+#: A feature that the components explain less than this plays no part.
+LEAST_CORRELATION = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +46,7 @@ class Varimax:
     _whitened: Any = field(repr=False)
 
     def transform(self, X: Any) -> Any:
-        """Return the rotated scores, which are uncorrelated and have unit variance.
+        """Return the rotated scores, which are whitened: uncorrelated, and of unit variance.
 
         Parameters
         ----------
@@ -93,7 +95,8 @@ def varimax(model: Any, *, normalize: bool = True) -> Varimax:
     """
     loadings = _model.loadings(model)
     lengths = np.linalg.norm(loadings, axis=1, keepdims=True)
-    varying = lengths[:, 0] > 0
+    # Normalizing would make a direction of the rounding in the others.
+    varying = np.linalg.norm(_model.correlations(model), axis=1) > LEAST_CORRELATION
     sizes = lengths[varying] if normalize else lengths.max()
     rotation = _rotation(loadings[varying] / sizes)
     rotated = loadings @ rotation

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -23,7 +23,13 @@ MAP_COLUMNS, MAP_INCHES = 2, 3.9
 TITLE_INCHES, AXIS_INCHES, COLOR_BAR_INCHES = 0.3, 0.45, 0.9
 # Height over width. A picture beyond these limits shrinks, and the figure keeps a usable shape.
 MIN_ASPECT, MAX_ASPECT = 0.3, 2
-EASTINGS = ("lon", "longitude", "x", "easting")
+LONGITUDES = ("lon", "longitude")
+EASTINGS = (*LONGITUDES, "x", "easting")
+
+
+class MapAxis(NamedTuple):
+    name: str
+    positions: Host
 
 
 def images(
@@ -73,9 +79,7 @@ def images(
     pictures = unflatten(
         weights, getattr(model, "feature_shape_", None) if shape is None else shape
     )
-    grid = map_axes(model) if shape is None else None
-    if grid is not None and grid[0].name.lower() in EASTINGS:
-        grid, pictures = (grid[1], grid[0]), pictures.swapaxes(1, 2)
+    pictures, grid = as_map(model, pictures) if shape is None else (pictures, None)
     limit, is_rgb = float(np.nanmax(np.abs(pictures))) or 1, pictures.shape[3] == 3
     scale: dict[str, Any] = {"cmap": COLORMAP, "vmin": -limit, "vmax": limit}
 
@@ -83,7 +87,9 @@ def images(
     for ax, title, picture in zip(panels, titles, pictures, strict=True):
         ax.set_title(title, fontsize=FONT_SIZE + 1)
         if grid is not None:
-            drawn: Any = ax.pcolormesh(grid[1], grid[0], picture[..., 0], rasterized=True, **scale)
+            drawn: Any = ax.pcolormesh(
+                grid[1].positions, grid[0].positions, picture[..., 0], rasterized=True, **scale
+            )
             label_map(ax, grid, aspect_of(pictures, grid))
             continue
         values = about_mid_grey(picture) if is_rgb else picture[..., 0]
@@ -98,23 +104,35 @@ def images(
     return figure
 
 
-def map_axes(model: Any) -> tuple[Any, Any] | None:
-    """Return the coordinates of a field's two axes, if they are positions and do not just count."""
+def as_map(model: Any, pictures: Host) -> tuple[Host, tuple[MapAxis, MapAxis] | None]:
+    """Put a field in order on its two coordinates, if they are positions and do not just count."""
     maps = model.component_maps_
-    if len(getattr(maps, "dims", ())) != 3:
-        return None
-    first, second = (maps[name] for name in maps.dims[1:])
-    for values in (first.to_numpy(), second.to_numpy()):
-        if values.dtype.kind not in "fiu" or len(values) < 2:
-            return None
-        if not ((values[1:] > values[:-1]).all() or (values[1:] < values[:-1]).all()):
-            return None
-    only_count = all(np.array_equal(x, np.arange(len(x))) for x in (first, second))
-    return None if only_count else (first, second)
+    names = [str(name) for name in getattr(maps, "dims", ())[1:]]
+    values = [maps[name].to_numpy() for name in names]
+    are_positions = [x.dtype.kind in "fiu" and len(np.unique(x)) == len(x) > 1 for x in values]
+    if are_positions != [True, True] or all(np.array_equal(x, np.arange(len(x))) for x in values):
+        return pictures, None
+    axes = []
+    for axis, (name, given) in enumerate(zip(names, values, strict=True), start=1):
+        positions = unbroken(given) if name.lower() in LONGITUDES else given
+        pictures = pictures.take(np.argsort(positions), axis=axis)
+        axes.append(MapAxis(name, np.sort(positions)))
+    if names[0].lower() in EASTINGS:
+        return pictures.swapaxes(1, 2), (axes[1], axes[0])
+    return pictures, (axes[0], axes[1])
 
 
-def aspect_of(pictures: Host, grid: tuple[Any, Any] | None) -> float:
-    height, width = pictures.shape[1:3] if grid is None else (np.ptp(x.to_numpy()) for x in grid)
+def unbroken(longitudes: Host) -> Host:
+    """Count on past 180° or 360°, if a region lies across that line."""
+    ordered = np.sort(longitudes)
+    steps = np.diff(ordered)
+    if steps.max() <= 1.5 * max(360 - np.ptp(ordered), np.median(steps)):
+        return longitudes
+    return np.where(longitudes <= ordered[steps.argmax()], longitudes + 360.0, longitudes)
+
+
+def aspect_of(pictures: Host, grid: tuple[MapAxis, MapAxis] | None) -> float:
+    height, width = pictures.shape[1:3] if grid is None else (np.ptp(x.positions) for x in grid)
     return float(np.clip(height / width, MIN_ASPECT, MAX_ASPECT))
 
 
@@ -129,10 +147,10 @@ def panel_grid(count: int, aspect: float, *, is_map: bool) -> tuple[Figure, list
     return figure, [figure.add_subplot(n_rows, n_columns, index + 1) for index in range(count)]
 
 
-def label_map(ax: Axes, grid: tuple[Any, Any], aspect: float) -> None:
+def label_map(ax: Axes, grid: tuple[MapAxis, MapAxis], aspect: float) -> None:
     ax.set_box_aspect(aspect)
-    ax.set_xlabel(str(grid[1].name), **PLAIN_TEXT)
-    ax.set_ylabel(str(grid[0].name), **PLAIN_TEXT)
+    ax.set_xlabel(grid[1].name, **PLAIN_TEXT)
+    ax.set_ylabel(grid[0].name, **PLAIN_TEXT)
     ax.tick_params(labelsize=FONT_SIZE)
 
 

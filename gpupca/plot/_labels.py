@@ -24,7 +24,7 @@ TURNING_COST, HIDING_COST = 4, 12
 ALONG_SHAFT = np.linspace(0.1, 0.97, 24)
 
 HALO = [withStroke(linewidth=2, foreground="white", alpha=0.8)]
-LEADER_STYLE: dict[str, Any] = {"colors": "0.45", "linewidths": 0.5}
+LEADER_STYLE: dict[str, Any] = {"colors": "0.1", "linewidths": 0.7, "linestyles": ":"}
 
 
 def label_points(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from ..analysis._labels import feature_index
 from ._host import Host
 from ._layout import shorten
 from ._selection import check_count
@@ -36,14 +37,19 @@ def leading_components(model: Any, max_components: int) -> tuple[list[str], Host
 
 
 def feature_names(model: Any, features: Host) -> list[str]:
-    if len(shape := getattr(model, "feature_shape_", ())) > 1:
-        return [str(tuple(map(int, np.unravel_index(feature, shape)))) for feature in features]
+    if len(getattr(model, "feature_shape_", ())) > 1:
+        places = feature_index(model)[features]
+        return [shorten(f"({', '.join(map(label_text, place))})") for place in places]
     if not hasattr(model, "feature_labels_"):
         return [f"x{feature}" for feature in features]
     labels = model.feature_labels_[features]
     if labels.dtype.kind == "M":
         labels = np.datetime_as_string(labels, "auto")
-    return [f"{x:g}" if labels.dtype.kind == "f" else shorten(str(x)) for x in labels]
+    return [shorten(label_text(label)) for label in labels]
+
+
+def label_text(label: Any) -> str:
+    return f"{label:g}" if isinstance(label, float | np.floating) else str(label)
 
 
 def check_plane(model: Any, pcs: Any) -> list[int]:

@@ -14,6 +14,7 @@ from ._selection import check_count
 
 # An axis turns logarithmic past its limit when some row is this many times further out.
 FAR_OUT = 8
+NO_RESIDUAL = "Residual Q (the components leave none)"
 LIMIT_STYLE: dict[str, Any] = {"color": "0.4", "linestyle": "--", "linewidth": 1}
 
 
@@ -54,7 +55,14 @@ def outliers(
     """
     count = check_count("max_labels", max_labels)
     table = analysis.outliers(model, X, alpha, reference=reference)
-    points, limits = table[["T2", "Q"]].to_numpy(), table[["T2_limit", "Q_limit"]].to_numpy()[0]
+    points, limits = table[["T2", "Q"]].to_numpy(), table[["T2_limit", "Q_limit"]].to_numpy()
+    # Gaps give each row limits of its own. Scaling the rows to the usual ones keeps the lines true.
+    usual = np.median(limits, axis=0)
+    points = points * np.divide(usual, limits, out=np.ones_like(limits), where=limits != usual)
+    note = ", allowing for gaps" * bool((limits != usual).any())
+    limits, q_label = usual, f"Residual Q{note}"
+    if model.noise_variance_ == 0 and not (points[:, 1] > limits[1]).any():
+        points, limits, q_label = points * [1, 0], np.array([limits[0], np.inf]), NO_RESIDUAL
     is_flagged, ax = table["outlier"].to_numpy(), given_or_new_axes(ax)
 
     size = marker_area(len(points)) ** 0.5
@@ -73,7 +81,7 @@ def outliers(
         ax.set(**axis_settings(name, values, limit))
     flagged = f"{is_flagged.sum():,} of {len(points):,} rows flagged at alpha={alpha:g}"
     ax.set_title(flagged, fontsize=FONT_SIZE + 1)
-    ax.set(xlabel="Hotelling's T²", ylabel="Residual Q")
+    ax.set(xlabel=f"Hotelling's T²{note}", ylabel=q_label)
 
     excess = (points / np.where(limits > 0, limits, np.inf)).max(axis=1)
     worst = np.flatnonzero(is_flagged)[np.argsort(-excess[is_flagged], kind="stable")[:count]]

@@ -103,8 +103,9 @@ def null_shares(model: Any, parallel: Any) -> Host:
     count, total = min(len(shares), len(variances)), variances[0] / (shares[0] or 1) or 1
     if np.abs(variances[:count] / total - shares[:count]).max() > SAME_VARIANCE * shares[0]:
         raise ValueError(
-            "parallel is of other variances than the model's. Give parallel_analysis the same rows "
-            f"and options, such as standardize={model.standardize!r}."
+            "parallel is of other variances than the model's. Draw it with a model of the same "
+            "rows and options: centred, without sample_weight, and with the same missing, "
+            f"feature_weight and standardize (the model has standardize={model.standardize!r})."
         )
     null: Host = parallel.null_quantiles.to_numpy() / total
     return null

@@ -63,6 +63,19 @@ def test_rows_keep_their_labels_in_any_container():
         assert_allclose(table.Q, right.Q)
 
 
+@pytest.mark.parametrize("missing", ["mean", "iterative"])
+def test_a_rows_limit_allows_for_its_gaps(missing):
+    rng, mixing = np.random.default_rng(0), 2 * normal(3, 50)
+    fitted, new = (rng.normal(size=(n, 3)) @ mixing + rng.normal(size=(n, 50)) for n in (600, 5000))
+
+    def hidden(rows, share):
+        return np.where(rng.random(rows.shape) < share, np.nan, rows)
+
+    model = gpupca.PCA(3, missing=missing).fit(fitted := hidden(fitted, 0.2))
+    for share in (0, 0.2, 0.35):
+        assert analysis.outliers(model, hidden(new, share), reference=fitted).outlier.mean() < 0.025
+
+
 def test_rows_with_gaps():
     gapped = np.where(normal(300, 8, seed=1) > 1.5, np.nan, X)
     gapped[4] = np.nan

@@ -96,6 +96,14 @@ def test_varimax_maximizes_its_criterion(count, normalize):
     assert loss(np.zeros(count**2)) <= best + 1e-9
 
 
+def test_varimax_ignores_a_constant_column(solver):
+    padded = FRAME.assign(g=0.1).iloc[:, ::-1]
+    right = analysis.varimax(gpupca.PCA(3).fit(FRAME)).variances
+    assert_allclose(
+        analysis.varimax(gpupca.PCA(3, svd_solver=solver).fit(padded)).variances, right, 1e-5
+    )
+
+
 def test_varimax_leaves_a_symmetric_start_and_takes_constant_data():
     result = analysis.varimax(gpupca.PCA(standardize="correlation").fit(FRAME[["a", "b"]]))
     assert_allclose(result.variances, 1)
