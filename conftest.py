@@ -32,6 +32,11 @@ def pytest_itemcollected(item):
         item.add_marker("cuda")
 
 
+def pytest_collection_modifyitems(items):
+    # The longest test goes first, so that no process waits for it at the end.
+    items.sort(key=lambda item: item.name != "test_the_benchmarks_run_at_small_sizes")
+
+
 def _imports(name):
     try:
         return importlib.import_module(name)

@@ -136,7 +136,7 @@ def test_a_backed_file(race, report, size, small, tmp_path):
     scanpy = None if small else pytest.importorskip("scanpy")
     cells = anndata.AnnData(data.log_counts(*size(200_000, 2_000), 0.1))
     cells.write_h5ad(path)
-    peak = int(subprocess.check_output([sys.executable, "-c", PEAK, path]))
+    peak = 0 if small else int(subprocess.check_output([sys.executable, "-c", PEAK, path]))
     backed = anndata.read_h5ad(path, backed="r")
     peers = {"in memory": lambda: PCA(50).fit_transform(cells)}
     peers |= {} if scanpy is None else {"scanpy": lambda: scanpy.pp.pca(cells, 50)}

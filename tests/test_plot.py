@@ -430,7 +430,7 @@ def test_many_ordered_features_are_lines(labels, monkeypatch):
 
 
 def test_the_outlier_chart_has_the_tables_points_and_limits(model):
-    frame, small = pd.DataFrame(X, index=[f"r{i}" for i in range(60)]), model.truncate(2)
+    frame, small = pd.DataFrame(X.copy(), index=[f"r{i}" for i in range(60)]), model.truncate(2)
     frame.loc["r7", 0] = 400
     table, ax = analysis.outliers(small, frame), plot.outliers(small, frame)
     usual, flagged, t2_limit, q_limit = ax.lines

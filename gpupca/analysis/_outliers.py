@@ -58,7 +58,7 @@ def outliers(model: Any, X: Any, alpha: float = 0.01, *, reference: Any = None) 
     t2, q, factors, index = found = _distances(model, X)
     usual = found if reference is None else _distances(model, reference)
     usual_q = usual.q / usual.factors[:, 1]
-    t2_limit, q_limit = (limits.at(alpha, limits.are_fitted(t2), usual.t2, usual_q) * factors).T
+    t2_limit, q_limit = (factors * limits.at(alpha, limits.are_fitted(t2), usual.t2, usual_q)).T
     columns = {"T2": t2, "Q": q, "T2_limit": t2_limit, "Q_limit": q_limit}
     return pandas().DataFrame(columns | {"outlier": (t2 > t2_limit) | (q > q_limit)}, index)
 

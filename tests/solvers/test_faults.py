@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from ..conftest import shrink
 from ..reference import B, assert_accurate, decaying, normal, planted
 
 f32 = np.float32
@@ -49,10 +50,11 @@ def test_hard_data_meets_the_promise(backend, solver, name):
 
 @pytest.mark.parametrize("name", HARD)
 @pytest.mark.parametrize("options", [{"standardize": True}, {"center": False}], ids=str)
-def test_hard_data_meets_the_promise_with_options(small_blocks, solver, name, options):
+def test_hard_data_meets_the_promise_with_options(monkeypatch, solver, name, options):
     import gpupca
 
     X, count = HARD[name]
+    shrink(monkeypatch, max(X.nbytes // 16, 1 << 12))
     assert_accurate(gpupca.PCA(count, svd_solver=solver, **options).fit(X), X)
 
 

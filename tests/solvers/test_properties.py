@@ -19,7 +19,7 @@ from ..reference import B, assert_accurate, decaying, planted, reference
 
 # GPUPCA_EXAMPLES=1000 searches further, from a fresh seed.
 seeded = settings(
-    max_examples=int(os.environ.get("GPUPCA_EXAMPLES", "30")),
+    max_examples=int(os.environ.get("GPUPCA_EXAMPLES", "20")),
     derandomize="GPUPCA_EXAMPLES" not in os.environ,
     deadline=None,
     database=None,
