@@ -69,7 +69,7 @@ def parallel_analysis(
 ) -> ParallelAnalysis:
     """Count the components whose variances exceed those of the same columns, shuffled apart.
 
-    It holds a few copies of X, however many permutations there are.
+    It holds a few copies of X, and only the variances of each permutation.
 
     Parameters
     ----------
@@ -138,10 +138,8 @@ def _stacked_variances(model: PCA, rows: Array, count: int, random_state: Any) -
     rows = rows[:, live][~np.isnan(rows[:, live]).all(axis=1) | ~live.any()]
     columns = np.ascontiguousarray(np.nan_to_num(rows - model.mean_[live]).T)
     columns *= np.sqrt(_model.feature_variances(model)[live] / np.vecdot(columns, columns))[:, None]
-    backend, parts = (
-        choose_backend(model.device, columns, warn=False),
-        seeded_parts(count, STACK_VALUES // max(columns.size, 1), random_state),
-    )
+    backend = choose_backend(model.device, columns, warn=False)
+    parts = seeded_parts(count, STACK_VALUES // max(columns.size, 1), random_state)
 
     def shuffled(span: slice, rng: Any) -> Host:
         stack = np.repeat(columns[None], span.stop - span.start, axis=0)

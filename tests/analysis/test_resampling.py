@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose
+from threadpoolctl import threadpool_limits
 
 import gpupca
 from gpupca import analysis
@@ -80,13 +81,15 @@ def test_both_are_seeded():
         assert not call(1).equals(call(2))
 
 
-def test_memory_does_not_grow_with_the_draws():
+def test_the_drawn_matrices_are_not_held():
+    """Only each one's spectrum may be, which here is a two-hundredth of it."""
     model = gpupca.PCA(2).fit(X)
     for call in (
         lambda count: analysis.parallel_analysis(X, n_permutations=count),
         lambda count: analysis.bootstrap(model, X, n_resamples=count),
     ):
-        assert peak_bytes(call, 12_000) < 1.5 * peak_bytes(call, 3_000)
+        with threadpool_limits(1):  # Or the peak would depend on how workers overlap.
+            assert peak_bytes(call, 12_000) - peak_bytes(call, 3_000) < 9_000 * X.nbytes / 25
 
 
 @pytest.mark.parametrize("standardize", [False, "correlation"])
