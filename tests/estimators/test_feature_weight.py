@@ -87,8 +87,9 @@ def test_a_covariance_a_stream_and_the_exports_follow_the_weights():
     stream = gpupca.IncrementalPCA(2, standardize=True).fit(X).set_params(feature_weight=WEIGHTS)
     for other in (model, stream, right.to_sklearn()):
         assert_allclose(other.transform(X), scores, atol=1e-9)
-    assert_allclose(right.to_torch()(need("torch").tensor(X)), scores, atol=1e-9)
-    assert not hasattr(right.set_params(feature_weight=None).fit(X), "feature_weight_")
+    assert not hasattr(model.set_params(feature_weight=None).fit(X), "feature_weight_")
+    rows = need("torch").tensor(X)
+    assert_allclose(right.to_torch()(rows), scores, atol=1e-9)
 
 
 def test_weights_have_the_features_shape_and_labels(tmp_path):
