@@ -39,6 +39,12 @@ def wider(first: Precision, second: Precision) -> Precision:
     return first if first == second else "float64"
 
 
+def broadcasts_to(shape: tuple[int, ...], target: tuple[int, ...]) -> bool:
+    """Say whether a shape has all the target's axes, each of the same length or of length 1."""
+    lengths = zip(shape, target, strict=False)
+    return len(shape) == len(target) and all(found in (1, wanted) for found, wanted in lengths)
+
+
 def spans(length: int, size: int) -> list[slice]:
     """Cut ``range(length)`` into slices of `size`, the last one shorter."""
     return [slice(start, min(start + size, length)) for start in range(0, length, size)]

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 from enum import Enum
+from numbers import Integral
+from typing import Any
 
 import numpy as np
 from array_api_compat import array_namespace
@@ -59,6 +61,13 @@ class Shortfall(Enum):
     PRECISION = "imprecise"
     #: Its iteration would take longer than a direct solver.
     PACE = "slow"
+
+
+def seed_of(random_state: Any) -> int:
+    """Return the seed that a user's `random_state` stands for. A generator gives a new one."""
+    if random_state is None or isinstance(random_state, Integral):
+        return int(random_state or 0)
+    return int.from_bytes(random_state.bytes(8))
 
 
 def private_generator(seed: int = 0) -> np.random.Generator:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays.types import Host, is_instance
+from .._arrays.types import Host, broadcasts_to, is_instance
 from .._sources import checks
 from .._sources.arrays import host_array
 from .._sources.grid import Grid
@@ -34,8 +34,7 @@ def flat_feature_weights(given: Any, columns: dict[str, Any]) -> Host:
         _check_order(labels, given.coords[given.dims[0]])
     weights = host_array(given, "feature_weight").astype(float)
     weights = weights.reshape(grid.shape) if weights.shape == (n_columns,) else weights
-    fits = zip(weights.shape, grid.shape, strict=False)
-    if weights.ndim != len(grid.shape) or any(found not in (1, wanted) for found, wanted in fits):
+    if not broadcasts_to(weights.shape, grid.shape):
         raise ValueError(
             f"feature_weight has shape {weights.shape}, and the features have {grid.shape}. Pass "
             "one weight for each, in that shape. An axis of length 1 is broadcast."

@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from .._arrays.tracing import needs_gradient
+from .._core.spectrum import seed_of
 from .._fit import SOLVERS, Fit, fit_covariance
 from .._fit_incomplete import fitting_any
 from .._plan.options import Options
@@ -299,14 +300,8 @@ class PCA(Estimator):
             max_rounds=self.max_rounds,
             solver="krylov" if self.svd_solver in ("randomized", "arpack") else self.svd_solver,  # type: ignore[arg-type]
             tol=self.tol,
-            seed=self._seed(),
+            seed=seed_of(self.random_state),
             oversamples=self.n_oversamples,
             # Power iterations come on top of one product to sample and one to project.
             most_products=None if isinstance(power, str) else power + 2,
         )
-
-    def _seed(self) -> int:
-        state = self.random_state
-        if state is None or isinstance(state, Integral):
-            return int(state or 0)
-        return int.from_bytes(state.bytes(8))

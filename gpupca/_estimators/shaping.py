@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from .._arrays.layout import Layout
-from .._arrays.types import Array, Host, is_instance
+from .._arrays.types import Array, Host, broadcasts_to, is_instance
 from .._sources import containers, open_source
 from .._sources.dense import dense_array
 from .._sources.grid import Grid, check_grid
@@ -164,8 +164,7 @@ class Reshaping(Shaping):
         if self._in_blocks:  # The first axis is checked once all the blocks have been read.
             self._joined_weight_shape = weights.shape
             return weights.ravel()
-        fits = zip(weights.shape, shape, strict=False)
-        if weights.ndim != len(shape) or any(given not in (1, wanted) for given, wanted in fits):
+        if not broadcasts_to(weights.shape, shape):
             raise _wrong_weights("sample_weight", weights.shape, "X", shape)
         return np.broadcast_to(weights, shape).ravel()
 

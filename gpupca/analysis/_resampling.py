@@ -8,7 +8,7 @@ import numpy as np
 from .._arrays import interchange
 from .._arrays.types import Array, spans
 from .._backends.choice import host_backend
-from .._core.spectrum import private_generator
+from .._core.spectrum import private_generator, seed_of
 from .._estimators.shaping import Reshaping, Shaping
 from .._runners.kept import copy_rows
 from .._sources.source import Source
@@ -29,10 +29,8 @@ def in_memory(source: Source) -> Array:
 
 def seeded_parts(count: int, at_once: int, random_state: Any) -> list[tuple[slice, Any]]:
     """Cut the draws into parts, each with its own generator, so that threads change nothing."""
-    is_seed = random_state is None or isinstance(random_state, Integral)
-    seed = int(random_state or 0) if is_seed else int.from_bytes(random_state.bytes(8))
     parts = spans(count, max(at_once, 1))
-    return list(zip(parts, private_generator(seed).spawn(len(parts)), strict=True))
+    return list(zip(parts, private_generator(seed_of(random_state)).spawn(len(parts)), strict=True))
 
 
 def check_draws(name: str, count: Any, level_name: str, level: float) -> None:
