@@ -9,31 +9,27 @@ import numpy as np
 
 from ._arrays.interchange import to_host
 from ._arrays.types import BYTES, EPS, Host
-from ._backends.choice import Job, choose_backend, host_backend
+from ._backends.choice import Job, host_backend
 from ._core import accuracy, rank, selection
 from ._core.backend import Backend
 from ._core.model import Model, public_attributes
 from ._core.moments import Moments, noise_directions
 from ._core.spectrum import Shortfall, orient
 from ._core.stats import ColumnStats
-from ._plan import costs
 from ._plan.columns import LiveColumns
 from ._plan.options import Options, SolverName
-from ._plan.plan import Machine, Step, expected_seconds, plan_for, shortage
+from ._plan.plan import Step, expected_seconds, plan_for
 from ._runners import kept, open_runner
 from ._runners.local import Runner
 from ._solvers.covariance import covariance_eigh
 from ._solvers.gram import gram_eigh
 from ._solvers.krylov import krylov
 from ._solvers.matrix import Solved
-from ._solvers.one_pass import solve_moments, without_entry_rounding
 from ._solvers.pilot import is_worth_trying
 from ._solvers.qr import full_svd
 from ._solvers.remainder import remainder_by_difference
-from ._sources import checks
-from ._sources.covariance import covariance_moments
-from ._sources.dask import DaskSource
 from ._sources.source import Description, Source
+from ._sources.weights import check_weight_count, no_weight
 
 SOLVERS: dict[SolverName, Callable[[Runner, Options, Step], Solved | Shortfall]] = {
     "covariance_eigh": covariance_eigh,
@@ -57,8 +53,9 @@ class Fit(NamedTuple):
     #: Without their scatter.
     moments: Moments
 
-
-# Rows
+    def widened(self, columns: LiveColumns) -> "Fit":
+        """Turn the fit of the live columns into that of them all."""
+        return Fit(columns.widened(self.attributes), self.noise_directions, columns.moments)
 
 
 @contextmanager
@@ -103,20 +100,27 @@ def runner_to_fit(
     return open_runner(source, weights, options.device, options.progress, job=job, warn=warn)
 
 
+def kept_if_smaller(source: Source, weights: Host | None, options: Options) -> Source:
+    """Return a copy of a stream that can be reread, if its rows are smaller than their scatter."""
+    if source.rereadable or options.solver != "auto":
+        return source
+    blocks, source = kept.copy_if_smaller(source)
+    if blocks:
+        source = kept.reopen(blocks, source.gaps)
+        check_weight_count(weights, source.n_rows)
+    return source
+
+
 def _ready_to_plan(
     source: Source, weights: Host | None, options: Options
 ) -> tuple[Source, Options]:
     """Learn the number of rows where the plan depends on it, and check the options against it."""
-    if not source.rereadable and options.solver == "auto":
-        blocks, source = kept.copy_if_smaller(source)
-        if blocks:
-            source = kept.reopen(blocks)
-            checks.check_weight_count(weights, source.n_rows)
+    source = kept_if_smaller(source, weights, options)
     if source.n_columns > NARROW or options.solver not in ("auto", "covariance_eigh"):
         source = source.counted()
     n_rows = source.n_rows if weights is None else int(np.count_nonzero(weights))
     if n_rows == 0:
-        raise checks.no_weight()
+        raise no_weight()
     options.check_shape(np.inf if n_rows is None else n_rows, source.n_columns)
     if n_rows is None and options.solver == "auto" and source.rereadable:
         options = replace(options, solver="covariance_eigh")
@@ -133,7 +137,7 @@ def try_steps(
         if step.solver == too_slow:
             continue
         if not is_worth_trying(step, runner, options):
-            tried.append(_report(step, "skipped"))
+            tried.append(step_report(step, "skipped"))
             continue
         if step.solver != "covariance_eigh":
             runner.will_reread()
@@ -142,9 +146,9 @@ def try_steps(
         result = SOLVERS[step.solver](runner, options, step)
         passes, operations = runner.passes - passes, runner.operations - operations
         if isinstance(result, Solved):
-            tried.append(_report(step, "done", passes, operations, result.spectrum.n_refined))
+            tried.append(step_report(step, "done", passes, operations, result.spectrum.n_refined))
             return result, tried
-        tried.append(_report(step, result.value, passes, operations))
+        tried.append(step_report(step, result.value, passes, operations))
         too_slow = step.solver if result is Shortfall.PACE else too_slow
     raise MemoryError(
         "The iteration did not converge in the memory that is free, and a direct solver does not "
@@ -152,7 +156,7 @@ def try_steps(
     )
 
 
-def _report(
+def step_report(
     step: Step, outcome: str, passes: int = 0, operations: float = 0, n_refined: int = 0
 ) -> dict[str, Any]:
     """Return one entry of `steps_`."""
@@ -227,42 +231,3 @@ def _count_by_mle(stats: ColumnStats, values: Host, axes: Host) -> int:
     if not real.all():  # A model with no noise has unbounded evidence.
         return int(np.flatnonzero(real).max(initial=0)) + 1
     return selection.count_by_evidence(values, stats.moments.effective_count)
-
-
-# A scatter that was formed before
-
-
-def fit_scatter(stats: ColumnStats, options: Options) -> Fit:
-    """Fit the moments that a stream has left."""
-    backend = choose_backend(options.device, np.empty(0), warn=False)
-    with backend.active():
-        return _finish_scatter(solve_moments(backend, options, stats), options, backend)
-
-
-def fit_covariance(source: Source, n_rows: int, mean: Any, options: Options) -> Fit:
-    """Fit the covariance matrix that the source holds."""
-    order = source.n_columns
-    description = Description(order, order, source.precision, rereadable=False)
-    if isinstance(source, DaskSource):
-        raise checks.lazy("C")
-    with runner_to_fit(source, None, description, options, warn=True) as runner:
-        backend, needed = runner.backend, costs.square_memory(order)
-        for machine in (Machine.of(host_backend(), needed), Machine.of(backend, needed)):
-            if needed > machine.free_memory:
-                remedy = "Pass the rows to fit instead, with a small integer as n_components."
-                raise shortage("fit_covariance", needed, machine, remedy)
-        moments = covariance_moments(source, host_backend(), n_rows, options.ddof, mean)
-        columns = LiveColumns.of(moments, options)
-        moments, options = columns.narrowed(moments), columns.options
-        options.check_shape(n_rows, len(moments.anchor))
-        # A shrunk covariance has more rank than its rows.
-        stats = options.column_stats(moments, source.precision)
-        solved = solve_moments(backend, options, replace(stats, most_rank=len(stats.mean)))
-        fit = _finish_scatter(without_entry_rounding(solved), options, backend)
-        return fit._replace(attributes=columns.widened(fit.attributes))
-
-
-def _finish_scatter(solved: Solved, options: Options, backend: Backend) -> Fit:
-    memory = costs.square_memory(len(solved.stats.mean))
-    step = Step("covariance_eigh", "float64", transposed=False, seconds=0, memory=memory)
-    return finish(solved, options, backend, backend.name, [_report(step, "done")])

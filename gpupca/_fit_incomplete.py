@@ -3,18 +3,16 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
 
-from ._arrays.types import Host, Precision
+from ._arrays.types import Host
 from ._backends.choice import device_to_resume
 from ._core.imputation import Fill
-from ._core.moments import Moments
-from ._fit import Fit, finish, fit_scatter, fitting, runner_to_fit, try_steps
+from ._fit import Fit, finish, fitting, kept_if_smaller, runner_to_fit, try_steps
 from ._fit_iterative import fit_by_rounds
+from ._fit_scatter import fit_moments, read_scatter
 from ._plan.columns import LiveColumns
 from ._plan.options import Options
 from ._plan.plan import plan_for
-from ._runners import kept
 from ._runners.local import Runner
 from ._solvers.missing import read_observed
 from ._sources import checks
@@ -27,28 +25,21 @@ EFFORT = {"error": 1, "mean": 3, "iterative": 20}
 
 @contextmanager
 def fitting_any(
-    source: Source, weights: Host | None, options: Options, **keywords: Any
+    source: Source,
+    weights: Host | None,
+    options: Options,
+    *,
+    will_reread: bool = False,
+    warn: bool = True,
 ) -> Iterator[tuple[Fit, Runner | None]]:
     """Do as `fitting`, for a source that may have gaps. If so, no runner stays open."""
     if source.gaps is None:
-        with fitting(source, weights, options, **keywords) as fit_and_runner:
-            yield fit_and_runner
+        with fitting(source, weights, options, will_reread=will_reread, warn=warn) as opened:
+            yield opened
         return
-    warn = keywords.get("warn", True)
-    if not source.rereadable and options.solver == "auto":
-        blocks, source = kept.copy_if_smaller(source)
-        if blocks:
-            source = kept.reopen(blocks, source.gaps)
-            checks.check_weight_count(weights, source.n_rows)
+    source = kept_if_smaller(source, weights, options)
     fit = _fit_in_passes if source.rereadable else _fit_in_one_pass
     yield fit(source.counted(), weights, options, warn), None
-
-
-def fit_moments(moments: Moments, precision: Precision, options: Options) -> Fit:
-    """Fit the scatter that a stream has left."""
-    columns = LiveColumns.of(moments, options)
-    stats = columns.options.column_stats(columns.narrowed(moments), precision)
-    return _widened(fit_scatter(stats, columns.options), columns)
 
 
 def _fit_in_passes(source: Source, weights: Host | None, options: Options, warn: bool) -> Fit:
@@ -75,28 +66,17 @@ def _fit_in_passes(source: Source, weights: Host | None, options: Options, warn:
         means = Fill(columns.narrowed(moments).mean) if has_gaps else None
         runner.fill_gaps_with(means, is_final=options.missing != "iterative")
         if options.missing == "iterative":
-            return _widened(fit_by_rounds(runner, data, options, bool(has_gaps)), columns)
+            return fit_by_rounds(runner, data, options, bool(has_gaps)).widened(columns)
         solved, tried = try_steps(runner, options, plan_for(data, options, runner.backend))
-        return _widened(finish(solved, options, runner.backend, runner.device_name, tried), columns)
+        return finish(solved, options, runner.backend, runner.device_name, tried).widened(columns)
 
 
 def _fit_in_one_pass(source: Source, weights: Host | None, options: Options, warn: bool) -> Fit:
-    data = source.describe_one_pass()
-    with runner_to_fit(source, weights, data, options, warn=warn) as runner:
-        runner.reserve(plan_for(data, options, runner.backend)[0].memory)
-        counted = options.counted_columns(source.n_columns)
-        moments, _ = read_observed(runner, counted, "float64", with_scatter=True)
-        if moments is None:
+    with runner_to_fit(source, weights, source.describe_one_pass(), options, warn=warn) as runner:
+        if (moments := read_scatter(runner, options)) is None:
             raise checks.no_values()
         moments = moments.moved(runner.backend.keep)
-    columns = LiveColumns.of(moments, options)
-    options.check_shape(moments.count, len(columns.narrowed(columns.moments).anchor))
-    return fit_moments(
-        moments,
-        runner.precision,
-        replace(options, device=device_to_resume(options.device, runner.device_name)),
-    )
-
-
-def _widened(fit: Fit, columns: LiveColumns) -> Fit:
-    return Fit(columns.widened(fit.attributes), fit.noise_directions, columns.moments)
+    live = LiveColumns.of(moments, options).indices
+    options.check_shape(moments.count, source.n_columns if live is None else len(live))
+    device = device_to_resume(options.device, runner.device_name)
+    return fit_moments(moments, runner.precision, replace(options, device=device))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays.interchange import precision_of
+from ._arrays.dtypes import precision_of
 from ._arrays.types import BYTES, EPS, Array, Host
 from ._backends.choice import Job, choose_backend, device_to_resume
 from ._core import accuracy, moments, rank, stacks

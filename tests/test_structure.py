@@ -16,6 +16,7 @@ PACKAGE = Path(gpupca.__file__).parent
 LAYERS = ["_arrays", "_core", "_backends", "_sources", "_plan", "_runners", "_solvers", "_fit"]
 LAYERS += [
     "_fit_stack",
+    "_fit_scatter",
     "_fit_iterative",
     "_fit_incomplete",
     "_exports",

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from array_api_compat import is_cupy_array, is_jax_array, is_torch_array
 
-from .interchange import dtype_name, gpu_index, is_foreign, on_host, to_host
+from .dtypes import dtype_name
+from .interchange import gpu_index, is_foreign, on_host, to_host
 from .tracing import is_traced
 from .types import Array
 

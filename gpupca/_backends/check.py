@@ -157,10 +157,8 @@ def _dense(array: Array) -> Host:
 def _cases(rows: Host, precision: Precision) -> Iterator[Case]:
     (n_rows, n_columns), rng = rows.shape, np.random.default_rng(1)
     shift, weights = rows[0] / 2, rng.random(n_rows).astype(precision)
-    thin, csr = (
-        rng.random((n_columns, 2)).astype(precision),
-        scipy.sparse.csr_matrix(rows * (rows > 1)),
-    )
+    thin = rng.random((n_columns, 2)).astype(precision)
+    csr = scipy.sparse.csr_matrix(rows * (rows > 1))
 
     yield "asarray", lambda backend: backend.asarray(rows, "float64")
     yield "load", lambda backend: backend.asarray(backend.load(backend.view(rows > 1)), precision)

@@ -13,7 +13,7 @@ from .._arrays import interchange
 from .._arrays.types import DTYPES, Array, Host, Precision, Read, spans
 from .._core import sparse
 from .._core.backend import RUN_ROWS, Backend
-from .._core.tuning import Rates, Tuning, cpu_rates
+from .._core.tuning import SUBSET_SHARE, Rates, Tuning, cpu_rates
 from . import integers, lapack, threads
 
 T = TypeVar("T")
@@ -32,8 +32,8 @@ KEPT_SPARSE_BYTES = 240_000_000
 FILLED_VALUES = 1 << 15
 #: Squares are summed in runs this short, since they are the measure of a scatter's rounding.
 SQUARES_RUN = 16
-#: Solving for only a few eigenvectors wins from this order, for up to this share of them.
-SUBSET_ORDER, SUBSET_SHARE = 64, 1 / 4
+#: Solving for only a few eigenvectors wins from this order.
+SUBSET_ORDER = 64
 #: Below this order, SciPy's BLAS runs on one thread: its own would fight NumPy's while those spin.
 THREADED_SUBSET_ORDER = 1500
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from array_api_compat import array_namespace, device, is_numpy_namespace
 
-from .._arrays import interchange, tracing
+from .._arrays import dtypes, interchange, tracing
 from .._arrays.memory import host_memory
 from .._arrays.types import Array, Host, Precision, is_sparse
 from .scheduling import Scheduling
@@ -242,14 +242,12 @@ class Backend(Scheduling):
         float64 array of shape (3, p)
             The weight of those values, their weighted sum, and that of their squares.
         """
-        xp, precision, total = self.xp, interchange.precision_of(shift), None
+        xp, precision, total = self.xp, dtypes.precision_of(shift), None
         for span in self.chunks(block.shape[0], 2 * block.shape[1]):
             rows = self.subtract(block[span, :], shift, precision)
             is_observed = self.asarray(rows == rows, precision)
-            rows, own = (
-                self.fill(rows, xp.zeros_like(shift)),
-                None if weights is None else weights[span],
-            )
+            rows = self.fill(rows, xp.zeros_like(shift))
+            own = None if weights is None else weights[span]
             sums = [self.sums(terms, own) for terms in (is_observed, rows, rows * rows)]
             total = accumulate(self, total, xp.stack(sums))
         return total
@@ -367,7 +365,7 @@ class Backend(Scheduling):
         if is_numpy_namespace(self.xp):
             return np.asarray(array, precision)
         # A copy, since another library may not take NumPy's strides or read-only memory.
-        copied = np.array(array, precision or interchange.portable_dtype(np.asarray(array)))
+        copied = np.array(array, precision or dtypes.portable_dtype(np.asarray(array)))
         return self.xp.asarray(copied, device=self.device)
 
     def to_host(self, array: Array) -> Host:

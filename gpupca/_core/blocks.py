@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._arrays import interchange
+from .._arrays import dtypes
 from .._arrays.types import Array, Host, Precision, is_sparse, odd_stride
 from . import accuracy, sparse
 from .backend import Backend, diagonal
@@ -43,7 +43,7 @@ def block_moments(
     shift = (
         xp.zeros(n_columns) if stays_sparse else _sample_mean(backend, block, weights, precision)
     )
-    integral = interchange.holds_integers(block)  # A whole shift leaves their products exact.
+    integral = dtypes.holds_integers(block)  # A whole shift leaves their products exact.
 
     faint, peak = np.empty(0, int), None
     noise: Host | float = 0.0

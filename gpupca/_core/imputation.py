@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from .._arrays import interchange
+from .._arrays import dtypes, interchange
 from .._arrays.types import Array, Host, spans
 from . import accuracy, sparse
 from .backend import Backend
@@ -97,8 +97,8 @@ class Fill(NamedTuple):
 
     def applied(self, backend: Backend, block: Array) -> Array:
         """Return a dense or sparse block with its NaN replaced."""
-        if interchange.holds_integers(block):
+        if dtypes.holds_integers(block):
             return block
-        precision = interchange.precision_of(block)
+        precision = dtypes.precision_of(block)
         mean, *factors = (backend.asarray(x, precision) for x in self if x is not None)
         return sparse.fill(backend, block, mean, *factors)

@@ -72,10 +72,8 @@ def diagonalized(model: Model) -> Model:
 def _of_live_columns(
     prepare: Callable[..., RowFunction], model: Model, backend: Backend, *arguments: Any
 ) -> RowFunction:
-    function, live = (
-        prepare(model.narrowed(), backend, *arguments),
-        np.flatnonzero(np.asarray(model.live)),
-    )
+    function = prepare(model.narrowed(), backend, *arguments)
+    live = np.flatnonzero(np.asarray(model.live))
     return lambda rows: function(sparse.take(backend, rows, live, axis=1))
 
 

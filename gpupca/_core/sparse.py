@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from .._arrays.interchange import precision_of, stored_values
+from .._arrays.dtypes import precision_of
+from .._arrays.interchange import stored_values
 from .._arrays.types import Array, Host, Precision, is_sparse
 from .backend import Backend
 

@@ -79,9 +79,8 @@ def orient(xp: Array, axes: Array) -> Array:
     """Flip each axis so that its first entry near the largest magnitude is positive."""
     size = xp.abs(axes)
     near = size >= (1 - SIGN_MARGIN) * xp.max(size, axis=-1, keepdims=True)
-    if (
-        isinstance(axes, np.ndarray) and axes.ndim == 2
-    ):  # The same, without the standard's slow wrappers.
+    # The same for one matrix in NumPy, without the standard's slow wrappers.
+    if isinstance(axes, np.ndarray) and axes.ndim == 2:
         return axes * np.sign(axes[np.arange(len(axes)), near.argmax(axis=1), None])
     first = xp.argmax(xp.astype(near, xp.int8), axis=-1, keepdims=True)
     return axes * xp.sign(xp.take_along_axis(axes, first, axis=-1))

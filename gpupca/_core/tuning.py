@@ -4,6 +4,9 @@ from dataclasses import dataclass
 from functools import cache
 from math import inf
 
+#: Up to this share of a matrix's eigenpairs are quicker to find alone than with all the others.
+SUBSET_SHARE = 1 / 4
+
 
 @dataclass(frozen=True)
 class Rates:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils._param_validation import Interval, validate_params
 
-from .._arrays import interchange, tracing
+from .._arrays import dtypes, interchange, tracing
 from .._arrays.types import Array, Host, Precision
 from .._backends.choice import choose_backend
 from .._core import accuracy
@@ -20,6 +20,7 @@ from .._plan.options import Options
 from .._runners import outputs
 from .._sources import checks
 from .._sources.arrays import host_array, real_array
+from .._sources.weights import checked_weight_values
 from .base import Estimator
 
 #: Takes a namespace, a stack of models, and rows or scores.
@@ -132,7 +133,7 @@ class BatchedPCA:
         array = given if in_place else interchange.to_host(given)
         backend = choose_backend("auto", array, applying=True)
         with backend.active():
-            precision = interchange.precision_of(given)
+            precision = dtypes.precision_of(given)
             return outputs.deliver(
                 backend, self._evaluate(backend, formula, array, precision), given
             )
@@ -155,7 +156,7 @@ class BatchedPCA:
             noise=beside(self.noise_variance_),
             whiten=self.whiten,
             n_rows=int(interchange.to_host(self.n_samples_).min()),
-            precision=interchange.precision_of(self.components_),
+            precision=dtypes.precision_of(self.components_),
             whiten_eps=self.whiten_eps,
         )
         result = backend.asarray(formula(backend.xp, model, beside(array)), precision)
@@ -247,4 +248,4 @@ def _stack_weights(sample_weight: Any, shape: tuple[int, ...]) -> Host:
             f"sample_weight has shape {given.shape}. Pass {shape}, with a weight for each row of "
             f"each matrix, or {shape[-1:]} if all the matrices share them."
         ) from None
-    return checks.checked_weight_values(weights).reshape(-1, shape[-1])
+    return checked_weight_values(weights).reshape(-1, shape[-1])

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._arrays.interchange import precision_of
+from .._arrays.dtypes import precision_of
 from .._arrays.types import Host
 from .._core import likelihood
 from .._core.model import Model

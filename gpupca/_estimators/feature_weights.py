@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from .._arrays.types import Host, broadcasts_to, is_instance
-from .._sources import checks
 from .._sources.arrays import host_array
 from .._sources.grid import Grid
 from .._sources.labels import as_labels, first_conflict
+from .._sources.weights import checked_weight_values
 from .placement import aligned
 
 #: A negative weight under this share of the largest is 0, as float32's cosine of 90° is.
@@ -40,7 +40,7 @@ def flat_feature_weights(given: Any, columns: dict[str, Any]) -> Host:
             "one weight for each, in that shape. An axis of length 1 is broadcast."
         )
     weights = np.where((-ROUNDING * weights.max() < weights) & (weights < 0), 0, weights)
-    if not checks.checked_weight_values(weights, "feature_weight").any():
+    if not checked_weight_values(weights, "feature_weight").any():
         raise ValueError("feature_weight is 0 in every column. Give at least one some weight.")
     return np.broadcast_to(weights, grid.shape).flatten()
 

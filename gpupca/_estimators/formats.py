@@ -23,14 +23,29 @@ LATER_PARAMETERS = {
     "whiten_eps": 0.0,
 }
 _SHARED = (
-    *("n_components", "device", "standardize", "center", "whiten", "ddof", "progress", "copy"),
-    *("feature_axes", "feature_weight", "missing", "whiten_eps"),
+    "n_components",
+    "device",
+    "standardize",
+    "center",
+    "whiten",
+    "ddof",
+    "progress",
+    "copy",
+    "feature_axes",
+    "feature_weight",
+    "missing",
+    "whiten_eps",
 )
 PARAMETERS = {
     "PCA": (
         *_SHARED,
-        *("svd_solver", "tol", "random_state", "max_rounds"),
-        *("iterated_power", "n_oversamples", "power_iteration_normalizer"),
+        "svd_solver",
+        "tol",
+        "random_state",
+        "max_rounds",
+        "iterated_power",
+        "n_oversamples",
+        "power_iteration_normalizer",
     ),
     "IncrementalPCA": (*_SHARED, "batch_size"),
 }

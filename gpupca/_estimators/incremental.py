@@ -17,6 +17,7 @@ from .._fit_incomplete import fitting_any
 from .._plan.columns import LiveColumns
 from .._plan.options import Options
 from .._sources import checks
+from .._sources.weights import no_weight
 from . import features, formats
 from .base import Estimator
 from .seen import Seen, join, take
@@ -143,9 +144,9 @@ class IncrementalPCA(Estimator):
                     raise
             else:
                 if seen is None:
-                    raise checks.no_weight() if source.gaps is None else checks.no_values()
+                    raise no_weight() if source.gaps is None else checks.no_values()
                 options.check_shape(seen.moments.count, source.n_columns)
-                seen.column_stats(options)  # No later batch will mend what this refuses.
+                seen.check(options)  # No later batch will mend what this refuses.
                 return self._adopt(seen, columns)
             with fitting_any(source.counted(), weights, options, warn=False) as (fit, _):
                 results = self._fit_attributes(fit) | self._stream_attributes(fit.moments)
@@ -295,7 +296,7 @@ class IncrementalPCA(Estimator):
         if "_seen" in state and "_gpupca_record" not in state:
             seen, options = state["_seen"], self._with_feature_weights(self._options(), state)
             try:
-                seen.column_stats(options)
+                seen.check(options)
             except ValueError as error:
                 raise NotFittedError(f"The batches so far cannot be solved. {error}") from None
             # No lock is held, so a fork cannot inherit one. Threads that race solve twice.

@@ -10,8 +10,9 @@ from sklearn.utils._param_validation import Interval, StrOptions
 
 from .._arrays.tracing import needs_gradient
 from .._core.spectrum import seed_of
-from .._fit import SOLVERS, Fit, fit_covariance
+from .._fit import SOLVERS, Fit
 from .._fit_incomplete import fitting_any
+from .._fit_scatter import fit_covariance
 from .._plan.options import Options
 from .._sources import checks, is_one_shot, open_source
 from .._sources.arrays import host_array

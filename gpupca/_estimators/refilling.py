@@ -6,7 +6,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from .._arrays import interchange
+from .._arrays import dtypes, interchange
 from .._arrays.types import Host, is_instance, spans
 from .._sources import containers
 from .._sources.backed import sparse_group
@@ -46,7 +46,7 @@ def in_container_of(X: Any, impute: Callable[[Any], Any]) -> Any:
 
 def _as_stored(filled: Any, X: Any) -> Any:
     """Return floating-point values in their own dtype. Integers that had gaps cannot be."""
-    if not hasattr(X, "dtype") or "float" not in interchange.dtype_name(X):
+    if not hasattr(X, "dtype") or "float" not in dtypes.dtype_name(X):
         return filled
     is_store = containers.store_sample(X) is not None
     return filled if is_store else interchange.astype(filled, X.dtype)

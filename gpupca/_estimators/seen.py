@@ -12,18 +12,17 @@ from .._core import accuracy
 from .._core.backend import Backend
 from .._core.moments import Moments
 from .._core.spectrum import orient, orthonormalize, private_generator
-from .._core.stats import ColumnStats
 from .._fit import Fit, runner_to_fit
-from .._fit_incomplete import fit_moments, fitting_any
+from .._fit_incomplete import fitting_any
+from .._fit_scatter import fit_moments, read_scatter
 from .._plan.columns import LiveColumns
 from .._plan.options import Options
 from .._plan.plan import REREAD, plan_for
 from .._runners import kept, open_runner
 from .._runners.local import Runner
-from .._solvers.first_pass import read_moments
-from .._solvers.missing import read_observed
-from .._sources import checks
+from .._solvers.missing import read_with_any_gaps
 from .._sources.source import Description, Source
+from .._sources.weights import check_weight_count
 
 #: A batch of fewer rows waits for more, since adding to the scatter costs as much as its product.
 WORTH_A_PRODUCT = 512
@@ -72,8 +71,8 @@ class Seen:
             seen = _add_to_scatter(_reread_scatter(runner), earlier, runner.backend)
         return replace(seen, device_name=self.device_name)
 
-    def column_stats(self, options: Options) -> ColumnStats:
-        """Apply the options, or raise ValueError if these rows cannot serve them."""
+    def check(self, options: Options) -> None:
+        """Raise ValueError if these rows cannot serve the options."""
         columns = LiveColumns.of(self.moments, options)
         moments, options = columns.narrowed(columns.moments), columns.options
         n_columns = len(moments.anchor)
@@ -82,22 +81,22 @@ class Seen:
         uncounted = options if options.count is None else replace(options, n_components=None)
         uncounted.check_shape(self.moments.count, n_columns)
         with np.errstate(all="ignore"):
-            return options.column_stats(moments, self.precision)
+            options.column_stats(moments, self.precision)
 
     def solve(self, options: Options) -> Fit:
+        """Fit the rows, with options that have passed `check`."""
         device = device_to_resume(options.device, self.device_name)
         if self.before is not None:
             return self._caught_up(device).solve(options)
-        stats, count = self.column_stats(options), options.count or 0
         options = replace(options, device=device, progress=False)
         if not self.rows:
-            with np.errstate(all="ignore"):
-                return fit_moments(self.moments, self.precision, options)
-        if count > stats.most_components:
-            options = replace(options, n_components=stats.most_components)
+            return fit_moments(self.moments, self.precision, options)
+        count, most = options.count or 0, self.moments.count
+        if count > most:
+            options = replace(options, n_components=most)
         source = kept.reopen(self.rows, options.tolerated_gaps(len(self.moments.anchor)))
         with fitting_any(source, self.weights, options, warn=False) as (fit, _):
-            return _padded(fit, count) if count > stats.most_components else fit
+            return _padded(fit, count) if count > most else fit
 
 
 def take(
@@ -111,9 +110,7 @@ def take(
         blocks, source = kept.copy_if_smaller(source, held)
         if blocks is not None:
             return _keep_rows(earlier, blocks, source.gaps, weights, options, warn=warn)
-    data = source.describe_one_pass()
-    with runner_to_fit(source, weights, data, options, warn=warn) as runner:
-        runner.reserve(plan_for(data, options, runner.backend)[0].memory)
+    with runner_to_fit(source, weights, source.describe_one_pass(), options, warn=warn) as runner:
         return _add_rows(runner, options, earlier)
 
 
@@ -132,19 +129,9 @@ def join(earlier: Seen | None, other: Seen, options: Options) -> Seen:
         return _add_to_scatter(replace(other, moments=moments), earlier, host)
 
 
-def _read(
-    runner: Runner, counted: Host | None, *, with_scatter: bool
-) -> tuple[Moments | None, Host | None]:
-    """Do as `read_observed`, for rows with or without gaps."""
-    if runner.source.gaps is None:
-        return read_moments(runner, "float64", with_scatter=with_scatter), runner.weights
-    return read_observed(runner, counted, "float64", with_scatter=with_scatter)
-
-
 def _add_rows(runner: Runner, options: Options, earlier: Seen | None) -> Seen | None:
     """It returns before the runner ends, so the working scatter's memory goes with the rest."""
-    counted = options.counted_columns(runner.source.n_columns)
-    if (moments := _read(runner, counted, with_scatter=True)[0]) is None:
+    if (moments := read_scatter(runner, options)) is None:
         return None
     new = Seen(moments, runner.precision, runner.device_name)
     return _add_to_scatter(new, earlier, runner.backend)
@@ -152,7 +139,7 @@ def _add_rows(runner: Runner, options: Options, earlier: Seen | None) -> Seen | 
 
 def _reread_scatter(runner: Runner) -> Seen:
     """Form the scatter of rows that were kept, all of which count."""
-    moments, _ = _read(runner, None, with_scatter=True)
+    moments, _ = read_with_any_gaps(runner, None, with_scatter=True)
     assert moments is not None
     return Seen(moments, runner.precision, runner.device_name)
 
@@ -180,7 +167,7 @@ def _keep_rows(
     warn: bool,
 ) -> Seen | None:
     batch = kept.reopen(blocks, gaps)
-    checks.check_weight_count(weights, batch.n_rows)
+    check_weight_count(weights, batch.n_rows)
     if weights is not None and not weights.any():
         return None
     before = None if earlier is None else earlier.with_scatter()
@@ -193,9 +180,8 @@ def _keep_rows(
     with runner_to_fit(batch, weights, description, options, warn=warn) as runner:
         if before is None:
             _refuse_unsolvable(description, options, runner.backend)
-        moments, weights = _read(
-            runner, options.counted_columns(batch.n_columns), with_scatter=False
-        )
+        counted = options.counted_columns(batch.n_columns)
+        moments, weights = read_with_any_gaps(runner, counted, with_scatter=False)
         if moments is None:
             return None
         rows, weights = kept.weighted_rows(blocks, weights)

@@ -9,6 +9,7 @@ import numpy as np
 from .._arrays.layout import Layout
 from .._arrays.types import Array, Host, broadcasts_to, is_instance
 from .._sources import containers, open_source
+from .._sources.dask import with_chunk_sizes
 from .._sources.dense import dense_array
 from .._sources.grid import Grid, check_grid
 from .._sources.reshaped import open_reshaped
@@ -216,7 +217,7 @@ def _names(data: Any) -> tuple[str, ...]:
 def _with_shape(data: Any) -> Any:
     """Return the data in a form whose shape is known."""
     if is_instance(data, "dask.array", "Array") and np.isnan(data.shape).any():
-        return data.copy().compute_chunk_sizes()
+        return with_chunk_sizes(data)
     if (matrix := containers.sparse_matrix(data)) is not None:
         return matrix
     return data if hasattr(data, "shape") else dense_array(data)

@@ -147,11 +147,9 @@ class Stateful(BaseEstimator):  # type: ignore[misc]
         if self.missing == "error":
             means = np.broadcast_to(np.asarray(state["mean_"], float), counted.shape)
             return Completion(~counted, counted, means, None)
-        self._options()
-        needed = {"fill_values_"} | (
-            {"imputation_noise_"} if self.missing == "iterative" else set()
-        )
-        if not needed <= state.keys():
+        needed = {"mean": "fill_values_", "iterative": "imputation_noise_"}.get(self.missing)
+        if needed not in state:
+            self._options()  # It names a value that is not valid at all.
             raise ValueError(f"missing={self.missing!r} was set after the fit. Fit again with it.")
         factors = None
         if self.missing == "iterative" and len(model.axes):

@@ -13,8 +13,13 @@ from .._core.model import Model
 
 #: The attributes that keep their values, if the estimator has them.
 _COPIED = (
-    *("explained_variance_", "explained_variance_ratio_", "singular_values_", "noise_variance_"),
-    *("n_samples_", "n_samples_seen_", "batch_size_"),
+    "explained_variance_",
+    "explained_variance_ratio_",
+    "singular_values_",
+    "noise_variance_",
+    "n_samples_",
+    "n_samples_seen_",
+    "batch_size_",
 )
 
 

@@ -5,7 +5,7 @@ from math import inf, log2
 
 from .._arrays.types import BYTES, Precision
 from .._core.lanczos import Schedule
-from .._core.tuning import Rates
+from .._core.tuning import SUBSET_SHARE, Rates
 from .._sources.source import Description
 from .options import Options
 
@@ -25,8 +25,6 @@ SHORTEST_ITERATION = 4e-3
 SHORTEST_SEARCH = 1.0
 #: The count at which such a search starts.
 FIRST_GUESS = 16
-#: `Rates.eigh_subset` holds for up to this share of the pairs.
-SUBSET_SHARE = 1 / 4
 
 #: Times that each value crosses the memory bus in a direct solver's pass, and in a product.
 DIRECT_TRAFFIC, PRODUCT_TRAFFIC = 3, 1.5

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._arrays import interchange
+from .._arrays import dtypes, interchange
 from .._arrays.memory import NEGLIGIBLE_BYTES
 from .._arrays.types import BYTES, Array, Host
 from .._backends.choice import choose_backend
@@ -103,7 +103,7 @@ def copy_rows(source: Source, backend: Backend, first_row: int, gaps: Host | Non
         backend.wait_for_borrowed()
         # Files hold neither extended precision nor ml_dtypes' types.
         blocks.append(
-            block.astype(interchange.portable_dtype(block), copy=False)
+            block.astype(dtypes.portable_dtype(block), copy=False)
             if isinstance(block, np.ndarray)
             else block
         )

@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from .._arrays import interchange, tracing
+from .._arrays import dtypes, interchange, tracing
 from .._arrays.types import Array, Host, Precision, Read, wider
 from .._backends.choice import host_backend
 from .._core import accuracy, sparse, tiles
@@ -20,6 +20,7 @@ from .._core.projection import MANY_VALUES, Prepare, RowFunction
 from .._sources import checks
 from .._sources.arrays import ArraySource
 from .._sources.source import Source
+from .._sources.weights import wrong_weight_count
 from . import outputs
 from .aliasing import Footprint
 from .outputs import Target
@@ -142,7 +143,7 @@ class Runner:
         except NonFiniteError:
             raise self._blame(pass_) from None
         if self.weights is not None and pass_.axis == 0 and n_read != len(self.weights):
-            raise checks.wrong_weight_count(self.weights, n_read)
+            raise wrong_weight_count(self.weights, n_read)
         return total
 
     def _fold_block(
@@ -151,13 +152,13 @@ class Runner:
         rows = slice(None) if axis else span
         if self._precision_of(block) == "float64":
             self.precision = "float64"
-            if self.source.density is None and interchange.precision_of(block) == "float32":
+            if self.source.density is None and dtypes.precision_of(block) == "float32":
                 block = self.backend.asarray(block, "float64")  # It has the others' promise.
         weights = None if self.weights is None else self.weights[rows]
         live_block, live_weights = block, weights
         if weights is not None:
             if len(weights) < block.shape[0]:
-                raise checks.wrong_weight_count(self.weights, f"at least {span.stop}")
+                raise wrong_weight_count(self.weights, f"at least {span.stop}")
             if not weights.any():
                 return None
             if not weights.all():
@@ -286,7 +287,7 @@ class Runner:
     def _precision_of(self, block: Array) -> Precision:
         if self.source.rereadable:
             return self.source.precision
-        return wider(self.source.precision, interchange.precision_of(block))
+        return wider(self.source.precision, dtypes.precision_of(block))
 
     def _run(
         self, function: Callable[[slice, Array], T], pass_: Pass

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from array_api_compat import array_namespace, is_cupy_array
 
-from .._arrays import interchange, memory, tracing
+from .._arrays import dtypes, interchange, memory, tracing
 from .._arrays.layout import Layout
 from .._arrays.types import BYTES, Array, Precision
 from .._core import accuracy
@@ -97,8 +97,8 @@ class Target(NamedTuple):
 
     def write(self, rows: slice, scores: Array) -> None:
         """Write scores into these rows, unless they would overflow the dtype."""
-        limit = interchange.largest_value(self.array)
-        if math.prod(scores.shape) and limit < interchange.largest_value(scores):
+        limit = dtypes.largest_value(self.array)
+        if math.prod(scores.shape) and limit < dtypes.largest_value(scores):
             xp = array_namespace(scores)
             with interchange.at_home(scores):
                 sizes = xp.abs(tracing.detach(scores))
@@ -106,7 +106,7 @@ class Target(NamedTuple):
             if peak > limit:
                 wider = "float32" if peak <= float(np.finfo("float32").max) else "float64"
                 raise ValueError(
-                    f"The scores reach {peak:.6g}, past {interchange.dtype_name(self.array)}'s "
+                    f"The scores reach {peak:.6g}, past {dtypes.dtype_name(self.array)}'s "
                     f"limit of {limit:.6g}. Pass a {wider} out."
                 )
         for place, box, layout in self.layout.boxes(rows, 0):
@@ -119,7 +119,7 @@ class Target(NamedTuple):
             filled = span.stop
             if filled > length:
                 raise ValueError(f"out has {length} rows, and X has more. Pass a longer one.")
-            if is_cupy_array(out) and interchange.dtype_name(out) == "float64":
+            if is_cupy_array(out) and dtypes.dtype_name(out) == "float64":
                 part = backend.asarray(part, "float64")  # CuPy's own cast would flush the tiniest.
             self.write(span, part)
         if filled < length:

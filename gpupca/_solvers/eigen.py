@@ -14,7 +14,7 @@ from .._core.backend import Backend
 from .._core.lanczos import leading_pairs
 from .._core.spectrum import Spectrum, private_generator
 from .._core.stats import ColumnStats
-from .._core.tuning import Rates
+from .._core.tuning import SUBSET_SHARE, Rates
 from .._plan import costs
 from .._plan.options import Options
 from .._sources.source import Description
@@ -60,7 +60,7 @@ def leading_eigenpairs(
         )
         if found := search.find(lambda rows: rows @ matrix, tolerance):
             return found
-    if count > costs.SUBSET_SHARE * order:  # The others come free, and any doubt will need them.
+    if count > SUBSET_SHARE * order:  # The others come free, and any doubt will need them.
         count = order
     if not transposed and not (mixable := accuracy.mixable_columns(stats.squares)).all():
         return _eigh_within(backend, matrix, count, mixable, stats.squares)

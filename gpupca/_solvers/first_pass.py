@@ -12,7 +12,7 @@ from .._plan.options import Options
 from .._plan.plan import Step
 from .._runners.local import Runner
 from .._runners.passes import Pass
-from .._sources import checks
+from .._sources.weights import no_weight
 from .matrix import DataMatrix, extend
 
 
@@ -26,7 +26,7 @@ def read_moments(
         partial(_block_moments, precision, with_scatter, dithered), _absorb, pass_
     )
     if moments is None:
-        raise checks.no_weight()
+        raise no_weight()
     return moments
 
 
@@ -35,7 +35,7 @@ def _read_panel_moments(runner: Runner, precision: Precision) -> Moments:
     pass_ = Pass(axis=1, operations=1, dense=False)
     panels = runner.fold(partial(_panel_moments, precision), extend, pass_)
     if panels is None:
-        raise checks.no_weight()
+        raise no_weight()
     return side_by_side(panels)
 
 

@@ -11,6 +11,7 @@ from .._core.moments import Moments
 from .._core.observed import observed_moments
 from .._runners.local import Runner
 from .._runners.passes import Pass, merge_present
+from .first_pass import read_moments
 from .matrix import extend
 
 #: Moments, if any row has a value, and for each block its span and its empty rows.
@@ -35,6 +36,15 @@ def read_observed(
     for span, rows in empty:  # They are counted among the block's rows of positive weight.
         weights[span.start + np.flatnonzero(weights[span])[rows]] = 0
     return moments, weights
+
+
+def read_with_any_gaps(
+    runner: Runner, counted: Host | None, *, with_scatter: bool
+) -> tuple[Moments | None, Host | None]:
+    """Do as `read_observed` in float64, for a source that may or may not take gaps."""
+    if runner.source.gaps is None:
+        return read_moments(runner, "float64", with_scatter=with_scatter), runner.weights
+    return read_observed(runner, counted, "float64", with_scatter=with_scatter)
 
 
 def read_fill(runner: Runner, factors: Factors) -> Fill:

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from array_api_compat import array_namespace
 
-from .._arrays import interchange
+from .._arrays import dtypes, interchange
 from .._arrays.types import Array, Host, Precision, spans
 from .._core import accuracy, stacks
 from .._core.backend import Backend
@@ -40,7 +40,7 @@ def solve_stack(
 
     `weights` has one row for each matrix.
     """
-    shape, stored = tuple(array.shape), interchange.precision_of(array)
+    shape, stored = tuple(array.shape), dtypes.precision_of(array)
     solve = partial(_solve_part, backend, options, stored, shape[:-2], weights)
     parts = map_parts(backend, array, options, solve, matrices_at_once(backend, shape))
     return StackSpectra(

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays.types import Host, is_instance
-from . import checks, containers
-from .arrays import ArraySource, host_array
+from .._arrays.types import is_instance
+from . import containers
+from .arrays import ArraySource
 from .backed import BackedSparseSource, sparse_group
 from .dask import DaskSource
 from .dense import dense_array
@@ -101,14 +101,6 @@ def open_matrix(data: Any) -> Source:
         # Only when it is read is it known whether gaps are taken, and what row a block starts at.
         return replace(StoreSource.open(array, array.data), read_rate=MASKED_RATE)
     return ArraySource.open(array, mapped=isinstance(data, np.memmap))
-
-
-def with_weights(source: Source, sample_weight: Any) -> tuple[Source, Host | None]:
-    """Check the weights, counting the source's rows for that if it must."""
-    if sample_weight is None:
-        return source, None
-    source = source.counted()
-    return source, checks.checked_weights(host_array(sample_weight, "sample_weight"), source.n_rows)
 
 
 def _annotated(open_2d: Opener, data: Any) -> Source:

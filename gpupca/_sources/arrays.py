@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._arrays import interchange
+from .._arrays import dtypes, interchange
 from .._arrays.types import Array, Host, odd_stride
 from .._core.backend import Backend
 from . import checks, containers
@@ -44,7 +44,7 @@ class ArraySource(Source):
             array=array,
             n_rows=array.shape[0],
             n_columns=array.shape[1],
-            precision=interchange.precision_of(array),
+            precision=dtypes.precision_of(array),
             example=array,
             mapped_bytes=array.nbytes if mapped else 0,
         )
@@ -59,7 +59,7 @@ class ArraySource(Source):
         return bool(array.dtype == self.precision and array.itemsize in array.strides)
 
     def holds_bytes(self) -> bool:
-        return interchange.holds_bytes(self.array)
+        return dtypes.holds_bytes(self.array)
 
     def sample(self, n_rows: int) -> Array:
         length = self.array.shape[0]

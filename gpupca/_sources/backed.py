@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse
 
-from .._arrays import interchange
+from .._arrays import dtypes
 from .._arrays.types import BYTES, Array, Host, is_instance, spans
 from . import checks
 from .source import STORAGE_RATE
@@ -52,7 +52,7 @@ class BackedSparseSource(ChunkedSource):
             major=major,
             n_rows=shape[0],
             n_columns=shape[1],
-            precision=interchange.precision_of(values),
+            precision=dtypes.precision_of(values),
             density=values.shape[0] / max(shape[0] * shape[1], 1),
             read_rate=STORAGE_RATE,
             alignment=(max(shape[0], 1), 1) if major else (1, max(shape[1], 1)),

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays.interchange import non_finite_entries, precision_of, to_host
+from .._arrays.dtypes import precision_of
+from .._arrays.interchange import non_finite_entries, to_host
 from .._arrays.types import Array, Host
-from .._core.accuracy import WEIGHT_RANGE
 from .._core.blocks import NonFiniteError
 from .labels import as_labels, first_conflict
 
@@ -79,51 +79,9 @@ def lazy(name: str) -> TypeError:
     )
 
 
-def no_weight() -> ValueError:
-    """Return the error for data in which no row counts."""
-    return ValueError("X has 0 sample(s) of non-zero weight. Pass at least one non-zero weight.")
-
-
 def no_values() -> ValueError:
     """Return the error for data that is all gaps."""
     return ValueError("X has no value in any row and column of non-zero weight: it is all gaps.")
-
-
-def checked_weights(sample_weight: Host, rows: int | None) -> Host:
-    """Return one finite, non-negative float64 weight for each row."""
-    weights = np.asarray(to_host(sample_weight), float)
-    if weights.ndim == 0 and rows is not None:
-        weights = np.full(rows, weights)
-    if weights.ndim != 1 or rows not in (None, len(weights)):
-        raise wrong_weight_count(weights, rows)
-    return checked_weight_values(weights)
-
-
-def checked_weight_values(weights: Host, name: str = "sample_weight") -> Host:
-    """Return weights of any shape, if they are finite, not negative, and in range."""
-    for index in np.argwhere(~(np.isfinite(weights) & (weights >= 0)))[:1]:
-        raise ValueError(
-            f"{name}{index.tolist()} is {weights[tuple(index)]}. Pass finite weights of 0 or more."
-        )
-    least, most = WEIGHT_RANGE
-    if weights.any() and not least < weights.max() < most:
-        raise ValueError(
-            f"The largest {name} is {weights.max():g}, outside {least:g} to {most:g}. Rescale."
-        )
-    return weights
-
-
-def check_weight_count(weights: Host | None, rows: int | None) -> None:
-    """Refuse weights that do not match the rows, if both are known."""
-    if weights is not None and rows not in (None, len(weights)):
-        raise wrong_weight_count(weights, rows)
-
-
-def wrong_weight_count(weights: Any, rows: int | str | None) -> ValueError:
-    """Return the error for weights that do not match the rows."""
-    return ValueError(
-        f"sample_weight has shape {weights.shape}, and X has {rows} rows. Pass one weight a row."
-    )
 
 
 def refuse_masked(array: Array, first_row: int, name: str = "X", remedy: str = "") -> None:

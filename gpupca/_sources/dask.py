@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._arrays import interchange
+from .._arrays import dtypes, interchange
 from .._arrays.types import Host
 from . import checks, containers
 from .source import STORAGE_RATE, Source
@@ -27,12 +27,12 @@ class DaskSource(Source):
         if array.dtype.kind not in "fiub":
             raise checks.not_numbers(f"X holds {array.dtype} values")
         if np.isnan(array.shape[1]):
-            array = _with_chunk_sizes(array)
+            array = with_chunk_sizes(array)
         return cls(
             array=array,
             n_rows=None if np.isnan(array.shape[0]) else array.shape[0],
             n_columns=array.shape[1],
-            precision=interchange.precision_of(array),
+            precision=dtypes.precision_of(array),
             density=None if containers.sparse_matrix(array._meta) is None else ASSUMED_DENSITY,
             read_rate=STORAGE_RATE,  # Its chunks may be read or computed afresh in each pass.
         )
@@ -49,9 +49,10 @@ class DaskSource(Source):
     def counted(self) -> Self:
         if self.n_rows is not None:
             return self
-        array = _with_chunk_sizes(self.array)
+        array = with_chunk_sizes(self.array)
         return replace(self, array=array, n_rows=array.shape[0])
 
 
-def _with_chunk_sizes(array: Any) -> Any:
-    return array.copy().compute_chunk_sizes()  # The caller's array is left as it is.
+def with_chunk_sizes(array: Any) -> Any:
+    """Return the array with its shape computed, and leave the caller's as it is."""
+    return array.copy().compute_chunk_sizes()

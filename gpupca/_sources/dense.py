@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import interchange, tracing
+from .._arrays import dtypes, interchange, tracing
 from .._arrays.types import Array, Host, is_instance
 from . import checks, containers
 
@@ -25,7 +25,7 @@ def dense_array(data: Any, name: str = "X") -> Array:
     if isinstance(data, str | bytes) or hasattr(data, "__fspath__"):
         raise TypeError(f"{name} is {data!r}, not data. Open a file first, as by np.load.")
     array = _gather(data, name)
-    if "complex" in interchange.dtype_name(array) or getattr(array.dtype, "kind", "") == "c":
+    if "complex" in dtypes.dtype_name(array) or getattr(array.dtype, "kind", "") == "c":
         raise checks.not_numbers(f"Complex data not supported: {name} is complex")
     if interchange.is_foreign(array):
         if "strided" not in str(getattr(array, "layout", "strided")):
@@ -35,7 +35,7 @@ def dense_array(data: Any, name: str = "X") -> Array:
         return array
     if array.dtype.kind == "O":
         return _from_objects(array, name)
-    if array.dtype.kind not in "fiub" and interchange.dtype_name(array) != "bfloat16":
+    if array.dtype.kind not in "fiub" and dtypes.dtype_name(array) != "bfloat16":
         content = "text" if array.dtype.kind in "UST" else array.dtype
         raise checks.not_numbers(f"{name} holds {content} values")
     return _with_mask(np.asarray(array), np.ma.getmask(array))

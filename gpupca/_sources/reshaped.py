@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._arrays import interchange, tracing
+from .._arrays import dtypes, interchange, tracing
 from .._arrays.layout import Box, Layout
 from .._arrays.types import Array, Host, Read, is_instance, odd_stride, spans
 from .._core.backend import Backend
@@ -65,7 +65,7 @@ class ReshapedArray(Source):
         return cls(array=array, example=array, **_describe(array, layout))
 
     def holds_bytes(self) -> bool:
-        return interchange.holds_bytes(self.array)
+        return dtypes.holds_bytes(self.array)
 
     def prepared(self, backend: Backend, axis: int) -> Self:
         is_foreign = interchange.is_foreign(self.array)
@@ -109,7 +109,7 @@ class ReshapedStore(StoreSource):
         chunks = chunk_shape(store)
         return cls(
             store=store,
-            in_bytes=interchange.holds_bytes(sample),
+            in_bytes=dtypes.holds_bytes(sample),
             read_rate=STORAGE_RATE,
             alignment=tuple(
                 _whole_chunks(layout.shape, chunks, axes)
@@ -147,7 +147,7 @@ def _describe(values: Array, layout: Layout) -> dict[str, Any]:
         "layout": layout,
         "n_rows": int(n_rows),
         "n_columns": int(n_columns),
-        "precision": interchange.precision_of(values),
+        "precision": dtypes.precision_of(values),
     }
 
 

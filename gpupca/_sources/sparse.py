@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._arrays import interchange
+from .._arrays import dtypes, interchange
 from .._arrays.types import Array, Host, all_in_range
 from .._core.backend import Backend
 from . import checks
@@ -35,7 +35,7 @@ class SparseSource(Source):
             matrix=matrix,
             n_rows=n_rows,
             n_columns=n_columns,
-            precision=interchange.precision_of(data),
+            precision=dtypes.precision_of(data),
             example=np.empty(0) if interchange.on_host(matrix) else matrix.data,
             density=matrix.data.size / max(n_rows * n_columns, 1),
         )

@@ -8,7 +8,7 @@ from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
-from .._arrays import interchange, memory
+from .._arrays import dtypes, memory
 from .._arrays.types import BYTES, Array, Host, Read, is_instance
 from .._core.backend import Backend
 from . import checks, containers
@@ -104,10 +104,10 @@ class StoreSource(ChunkedSource):
         checks.check_matrix_shape(tuple(store.shape))
         return cls(
             store=store,
-            in_bytes=interchange.holds_bytes(sample),
+            in_bytes=dtypes.holds_bytes(sample),
             n_rows=int(store.shape[0]),
             n_columns=int(store.shape[1]),
-            precision=interchange.precision_of(dense_array(sample)),
+            precision=dtypes.precision_of(dense_array(sample)),
             read_rate=STORAGE_RATE,
             alignment=chunk_shape(store),
             threadsafe=is_threadsafe(store),

@@ -10,16 +10,12 @@ from scipy.optimize import linear_sum_assignment
 from .._arrays.types import Host
 from .._estimators.batched import batched_pca
 from .._estimators.pca import PCA
-from .._sources import is_one_shot, with_weights
+from .._sources import is_one_shot
+from .._sources.weights import with_weights
 from . import _model
+from ._checks import check_count, check_share
 from ._labels import by_component, feature_index, pandas
-from ._resampling import (
-    STACK_VALUES,
-    check_draws,
-    in_memory,
-    seeded_parts,
-    shaping_for,
-)
+from ._resampling import STACK_VALUES, in_memory, seeded_parts, shaping_for
 
 #: A resample has this many more components, since the model's last may fall behind the next ones.
 SPARE_COMPONENTS = 2
@@ -94,7 +90,8 @@ def bootstrap(
          variance  low  high
     PC1       4.2  3.7   4.9
     """
-    check_draws("n_resamples", n_resamples, "confidence", confidence)
+    check_count("n_resamples", n_resamples, least=2)
+    check_share("confidence", confidence)
     if is_one_shot(X):
         raise ValueError("bootstrap reads X for each resample. Pass a list of the blocks.")
     variances, loadings = _model.variances(model), _model.loadings(model)
@@ -216,10 +213,8 @@ class _Tails:
             self._held = [np.concatenate([ordered[: self._n_kept], ordered[-self._n_kept :]])]
 
     def quantiles(self) -> tuple[Host, Host]:
-        ordered, (below, share) = (
-            np.sort(np.concatenate(self._held), axis=0),
-            divmod(self._place, 1),
-        )
+        ordered = np.sort(np.concatenate(self._held), axis=0)
+        below, share = divmod(self._place, 1)
         low, high = (
             x[int(below)] * (1 - share) + x[int(below) + 1] * share
             for x in (ordered, ordered[::-1])

@@ -30,7 +30,7 @@ def loadings(model: Any) -> Host:
 def feature_variances(model: Any) -> Host:
     check_is_fitted(model)
     if not hasattr(model, "feature_variance_"):
-        raise ValueError("The model has no feature_variance_, which a fit now sets. Fit it again.")
+        raise ValueError("The model has no feature_variance_. Fit it again, which sets that.")
     return np.asarray(model.feature_variance_, float)
 
 

@@ -11,6 +11,7 @@ from .._estimators.pca import PCA
 from .._sources import blocks_of
 from .._sources.containers import unwrap
 from . import _model
+from ._checks import check_share
 from ._gaps import gap_factors
 from ._labels import joined_index, pandas, sample_index
 
@@ -52,8 +53,7 @@ def outliers(model: Any, X: Any, alpha: float = 0.01, *, reference: Any = None) 
     >>> analysis.outliers(PCA(2).fit(X), new).outlier.tolist()
     [False, True, True]
     """
-    if not 0 < alpha < 1:
-        raise ValueError(f"alpha={alpha} is not between 0 and 1. For 1%, pass 0.01.")
+    check_share("alpha", alpha, usual=0.01)
     limits = _Limits(model)
     t2, q, factors, index = found = _distances(model, X)
     usual = found if reference is None else _distances(model, reference)

@@ -14,14 +14,9 @@ from .._core.stacks import stack_products
 from .._estimators.pca import PCA
 from .._sources import is_one_shot
 from . import _model
+from ._checks import check_count, check_share
 from ._labels import pandas
-from ._resampling import (
-    STACK_VALUES,
-    check_draws,
-    in_memory,
-    seeded_parts,
-    shaping_for,
-)
+from ._resampling import STACK_VALUES, in_memory, seeded_parts, shaping_for
 
 #: Up to these values and this order, whole spectra of dense float64 copies are quickest.
 MOST_VALUES, LARGEST_ORDER = 1 << 23, 500
@@ -93,7 +88,8 @@ def parallel_analysis(
     >>> analysis.parallel_analysis(load_wine().data).n_components
     3
     """
-    check_draws("n_permutations", n_permutations, "quantile", quantile)
+    check_count("n_permutations", n_permutations, least=2)
+    check_share("quantile", quantile)
     if missing == "iterative" or is_one_shot(X):
         raise ValueError(
             "parallel_analysis rereads X with any number of components. Pass a matrix or a list of "

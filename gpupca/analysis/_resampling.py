@@ -1,6 +1,5 @@
-"""What the resampling methods share: their rows, their seeds and their checks."""
+"""What the resampling methods share: their rows and their seeds."""
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -31,10 +30,3 @@ def seeded_parts(count: int, at_once: int, random_state: Any) -> list[tuple[slic
     """Cut the draws into parts, each with its own generator, so that threads change nothing."""
     parts = spans(count, max(at_once, 1))
     return list(zip(parts, private_generator(seed_of(random_state)).spawn(len(parts)), strict=True))
-
-
-def check_draws(name: str, count: Any, level_name: str, level: float) -> None:
-    if not isinstance(count, Integral) or int(count) < 2:
-        raise ValueError(f"{name}={count!r} is not a count. Pass an integer of 2 or more.")
-    if not 0 < level < 1:
-        raise ValueError(f"{level_name}={level} is not between 0 and 1. For 95%, pass 0.95.")

@@ -7,13 +7,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Circle
 
+from .._arrays.types import Host
+from ..analysis._checks import check_count
 from ..analysis._model import correlations, loadings
-from ._host import Host
 from ._labels import label_points
 from ._layout import FONT_SIZE, autoscale_with_margins, given_or_new_axes
 from ._model import check_plane, component_titles, feature_names
 from ._scores import draw_scores
-from ._selection import check_count
 
 BIPLOT_INCHES, CIRCLE_INCHES = (7.5, 6), (5.8, 5.6)
 FLAT, FLAT_INCHES = 0.3, 3.8  # A cloud this much lower than wide gets a lower figure.

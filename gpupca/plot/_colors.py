@@ -12,9 +12,9 @@ from matplotlib import colormaps
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize, to_rgba_array
 
-from ._host import Host, to_numpy
+from .._arrays.interchange import to_host
+from .._arrays.types import Host
 from ._layout import shorten
-from ._selection import indices_of_largest
 
 # tab20 alternates strong and pale shades. Its greys would pass for "other" and "missing".
 TAB20_GREYS = (14, 15)
@@ -57,7 +57,7 @@ def color_rows(color: Any, n_samples: int) -> Coloring:
 
 
 def check_color(color: Any, n_samples: int) -> Host:
-    values = to_numpy(color)
+    values = np.asarray(to_host(color))
     has_one_per_row = values.size == n_samples and values.ndim > 0
     is_complex_or_time = values.dtype.kind in "cmM"
     if not has_one_per_row or is_complex_or_time:
@@ -130,7 +130,7 @@ def color_by_class(labels: list[Any], classes: list[Any]) -> Coloring:
     codes = np.array([code_of_class.get(label, missing_code) for label in labels])
     counts = np.bincount(codes, minlength=n_classes + 1)
 
-    named_codes = indices_of_largest(counts[:n_classes], len(PALETTE))
+    named_codes = np.sort(np.argsort(-counts[:n_classes], kind="stable")[: len(PALETTE)])
     color_of_code = np.tile(OTHER_COLOR, (n_classes + 1, 1))
     color_of_code[named_codes] = PALETTE[: len(named_codes)]
     color_of_code[missing_code] = MISSING_COLOR

@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 
-from ._host import Host
+from .._arrays.types import Host
+from ..analysis._checks import check_count
 from ._layout import FONT_SIZE, PLAIN_TEXT, given_or_new_axes, size_in_points
 from ._model import feature_names, leading_components
-from ._selection import check_count
 
 FIGURE_INCHES = (8, 5.5)
 TICK_SPACING = 1.25  # As a multiple of the font size. Closer labels would touch.

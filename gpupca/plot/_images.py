@@ -10,7 +10,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ._host import Host
+from .._arrays.types import Host
 from ._layout import FONT_SIZE, PLAIN_TEXT
 from ._model import leading_components
 

@@ -10,7 +10,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.patheffects import withStroke
 from matplotlib.text import Text
 
-from ._host import Host
+from .._arrays.types import Host
 from ._layout import PLAIN_TEXT, POINTS_PER_INCH, size_in_points
 
 # In points. A name stands this far from its point, and keeps this much room around it.

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from .._arrays.types import Host
+from ..analysis._checks import check_count
 from ..analysis._labels import feature_index
-from ._host import Host
 from ._layout import shorten
-from ._selection import check_count
 
 
 def variance_shares(model: Any) -> Host:

@@ -6,11 +6,11 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from .. import analysis
-from ._host import Host
+from .._arrays.types import Host
+from ..analysis._checks import check_count
 from ._labels import label_points
 from ._layout import FONT_SIZE, given_or_new_axes, shorten
 from ._scores import MAX_MARKERS, marker_area
-from ._selection import check_count
 
 # An axis turns logarithmic past its limit when some row is this many times further out.
 FAR_OUT = 8

@@ -10,11 +10,13 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Ellipse
 from scipy import stats
 
+from .._arrays.interchange import to_host
+from .._arrays.types import Host
 from .._sources import blocks_of
+from ..analysis._checks import check_share
 from ..analysis._labels import joined_index, sample_index
 from ..analysis._model import score_rows
 from ._colors import Coloring, color_rows, is_missing, key_title
-from ._host import Host, to_numpy
 from ._labels import label_points
 from ._layout import FONT_SIZE, autoscale_with_margins, given_or_new_axes, shorten
 from ._legend import draw_key
@@ -100,8 +102,8 @@ def draw_scores(
 ) -> tuple[Axes, Callable[[], None]]:
     """Return the panel, and a function that names the rows once other names have their places."""
     coverage = 0.95 if ellipses is True else ellipses
-    if coverage and not 0 < coverage < 1:
-        raise ValueError(f"ellipses={ellipses} is not between 0 and 1. For 95%, pass 0.95.")
+    if coverage:
+        check_share("ellipses", coverage)
     points, names = points_and_names(unrotated(model), X, plane, labels)
     coloring, titles = color_rows(color, len(points)), component_titles(model)
     order = drawing_order(coloring.groups)
@@ -127,7 +129,7 @@ def points_and_names(model: Any, X: Any, plane: list[int], labels: Any) -> tuple
     points = np.concatenate(parts)
     if labels is None or labels is False:
         return points, None
-    names = to_numpy(joined_index(indexes).to_numpy() if labels is True else labels).ravel()
+    names = np.ravel(joined_index(indexes).to_numpy() if labels is True else to_host(labels))
     if len(names) != len(points):
         raise ValueError(f"labels has {len(names)} entries, and X has {len(points)} rows.")
     return points, names

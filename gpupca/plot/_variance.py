@@ -7,7 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from ._host import Host
+from .._arrays.types import Host
+from ..analysis._checks import check_share
 from ._layout import FONT_SIZE, given_or_new_axes
 from ._model import variance_shares
 
@@ -61,8 +62,8 @@ def scree(
     >>> plt.close(ax.figure)
     """
     shares = variance_shares(model)
-    if threshold is not None and not 0 < threshold < 1:
-        raise ValueError(f"threshold={threshold} is not between 0 and 1. For 95%, pass 0.95.")
+    if threshold is not None:
+        check_share("threshold", threshold)
     null = None if parallel is None else null_shares(model, parallel)[: len(shares)]
     numbers, cumulative = np.arange(1, len(shares) + 1), np.cumsum(shares, dtype=float)
     if log is None:

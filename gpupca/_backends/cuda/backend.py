@@ -15,7 +15,7 @@ import cupyx
 import numpy as np
 from array_api_compat import cupy as compat
 
-from ..._arrays import interchange, tracing
+from ..._arrays import dtypes, interchange, tracing
 from ..._arrays.types import Array, Host, Precision, Read, is_sparse
 from ..._core.backend import Backend
 from ..._core.tuning import Rates, Tuning
@@ -191,7 +191,7 @@ class CudaBackend(Backend):
 
     def asarray(self, array: Array, precision: Precision | None = None) -> Array:
         if isinstance(array, cupy.ndarray) and precision is not None:
-            if precision == "float64" and interchange.dtype_name(array) in ("float32", "bfloat16"):
+            if precision == "float64" and dtypes.dtype_name(array) in ("float32", "bfloat16"):
                 return kernels.widen(interchange.widen_bfloat16(array))
             if precision == "float32" and array.dtype == np.float64:
                 return kernels.narrow(array)
@@ -203,7 +203,7 @@ class CudaBackend(Backend):
         if isinstance(array, cupy.ndarray) or is_sparse(array):
             return array
         array = tracing.detach(array)
-        if interchange.dtype_name(array) == "bfloat16":  # `load` widens it a block at a time.
+        if dtypes.dtype_name(array) == "bfloat16":  # `load` widens it a block at a time.
             return array
         self._borrowed.append(view := transfer.borrow(array))
         return view
@@ -218,7 +218,7 @@ class CudaBackend(Backend):
             return block if home == self.device.id else csr_matrix(interchange.to_host(block))
         if home is None:
             block = interchange.to_host(block)
-            return cupy.asarray(block.astype(interchange.portable_dtype(block), copy=False))
+            return cupy.asarray(block.astype(dtypes.portable_dtype(block), copy=False))
         block = self.view(interchange.widen_bfloat16(block))
         return block if home == self.device.id else transfer.from_other_card(block)
 

@@ -13,7 +13,7 @@ import cupy
 import cupyx
 import numpy as np
 
-from ..._arrays import interchange
+from ..._arrays import dtypes, interchange
 from ..._arrays.types import Array, Host, Read, spans
 from .. import threads
 
@@ -36,7 +36,7 @@ class _Slot:
         """Copy the block in, keeping its layout, and return that view of the slot."""
         if self.copied is not None:
             self.copied.synchronize()
-        dtype = interchange.portable_dtype(block)  # Narrow values cross the bus faster.
+        dtype = dtypes.portable_dtype(block)  # Narrow values cross the bus faster.
         if self._memory is None or self._memory.size < block.size * dtype.itemsize:
             self._memory = cupyx.empty_pinned(block.size * dtype.itemsize, np.uint8)
         staged = np.ndarray(block.shape, dtype, self._memory, order=interchange.layout(block))

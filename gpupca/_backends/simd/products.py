@@ -133,7 +133,8 @@ def add_outer(target: Target, total: Host, root: Host, sign: int, term: Host | N
         Extent(total, "float64", (order, order), written=True),
         Extent(root, "float64", (order,)),
         Extent(total if term is None else term, "float64", (order, order)),
-        *(order, sign),
+        order,
+        sign,
         term is not None,
     )
 

@@ -30,10 +30,8 @@ def n_products(block: Any) -> float:
 def sparse_scatter(target: Target, block: Any, weights: Host) -> tuple[Host, Host]:
     """Return the weighted sums and scatter of the rows, in float64. Their columns must rise."""
     order = block.shape[1]
-    scatter, (sums, line) = (
-        aligned_zeros((order, order), "float64"),
-        aligned_zeros((2, order), "float64"),
-    )
+    scatter = aligned_zeros((order, order), "float64")
+    sums, line = aligned_zeros((2, order), "float64")
     for span in spans(block.shape[0], CHUNK_ROWS):
         threads.stop_if_abandoned()
         # Rising starts give each stored value one row, and so one place in the index by column.
@@ -48,7 +46,8 @@ def sparse_scatter(target: Target, block: Any, weights: Host) -> tuple[Host, Hos
             Extent(np.ascontiguousarray(indices), "int32", (n_stored,), limit=order),
             Extent(starts - starts[0], "int64", (n_rows + 1,), limit=n_stored + 1),
             Extent(np.ascontiguousarray(weights[span]), "float64", (n_rows,)),
-            *(n_rows, order),
+            n_rows,
+            order,
             Extent(aligned_zeros((order + 2,), "int64"), "int64", (order + 2,), written=True),
             Extent(aligned_zeros((n_stored, 2), "int64"), "int64", (n_stored, 2), written=True),
             Extent(line, "float64", (order,), written=True),
