@@ -1,11 +1,9 @@
 """The promise and its invariances, on data that Hypothesis builds."""
 
-import os
-
 import numpy as np
 import pytest
 import scipy.sparse
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
@@ -15,16 +13,9 @@ from gpupca._fit import SOLVERS
 
 from .. import standin
 from ..conftest import shrink, simd_backend
+from ..generated import seeded
 from ..reference import B, assert_accurate, decaying, planted, reference
 
-# GPUPCA_EXAMPLES=1000 searches further, from a fresh seed.
-seeded = settings(
-    max_examples=int(os.environ.get("GPUPCA_EXAMPLES", "20")),
-    derandomize="GPUPCA_EXAMPLES" not in os.environ,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
 options = st.fixed_dictionaries(
     {"center": st.booleans(), "standardize": st.booleans(), "ddof": st.sampled_from([0, 1])}
 )
