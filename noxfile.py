@@ -1,5 +1,6 @@
 """Developer commands. `nox` lints and tests; `nox -l` lists the rest."""
 
+import re
 import shutil
 import sys
 import tempfile
@@ -33,7 +34,7 @@ def bench(session):
     session.install("-e", ".[test]", *nox.project.dependency_groups(PROJECT, "peers"))
     # These hold OpenBLAS to an older kernel, where they are set.
     unset = {"OPENBLAS_CORETYPE": None, "OPENBLAS_L2_SIZE": None}
-    targets = session.posargs or ["benchmarks/test_real.py", "benchmarks/test_cpu.py"]
+    targets = session.posargs or ["benchmarks", "--ignore=benchmarks/test_gpu.py"]
     session.run("pytest", "--benchmark-quiet", *targets, env=unset)
 
 
@@ -42,6 +43,15 @@ def gpu(session):
     """Run the CUDA tests and then the GPU benchmark, in an environment that has CuPy."""
     options = ["--require-cuda", "-m", "cuda", "--benchmark-quiet"]
     session.run(sys.executable, "-m", "pytest", *options, "tests", "benchmarks/test_gpu.py")
+
+
+@nox.session(python=False)
+def pictures(session):
+    """Draw the tutorial's pictures again, by running its code in docs/images."""
+    page = Path("docs/tutorial.md").read_text("utf-8")
+    code = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
+    with session.chdir("docs/images"):
+        session.run(sys.executable, "-c", code, log=False)
 
 
 @nox.session

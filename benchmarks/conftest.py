@@ -123,14 +123,23 @@ def pytest_terminal_summary(terminalreporter, config):
 
 
 @pytest.fixture
-def compare(race, report):
-    """Add a row to a table: a call's speed beside the quickest of its rivals."""
+def compare(race, report, small):
+    """Add a row to a table: a call's speed beside the quickest of its rivals, worst first."""
 
-    def add(table, job, ours, against, *rivals):
-        mine, others = race(ours, dict(enumerate(rivals)))
-        best = min(entry.seconds for entry in others.values())
-        speed = timing.ratio(best, mine.seconds)
-        report(table, job=job, gpupca=timing.duration(mine.seconds), against=against, speed=speed)
-        assert not any(entry.failure for entry in others.values())
+    def add(table, job, ours, against, *rivals, rounds=5):
+        named = dict(enumerate(rivals))
+        mine, others = race(ours, named, hurried=named, rounds=1 if small else rounds)
+        assert not [entry.failure for entry in others.values() if entry.failure]
+        rested = min(entry.seconds for entry in others.values()) / mine.seconds
+        hurried = min(entry.hurried_seconds for entry in others.values()) / mine.hurried_seconds
+        report(
+            table,
+            order=min(rested, hurried),
+            job=job,
+            gpupca=timing.duration(mine.seconds),
+            against=against,
+            rested=f"{rested:.2f}x",
+            back_to_back=f"{hurried:.2f}x",
+        )
 
     return add

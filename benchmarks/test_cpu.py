@@ -35,7 +35,7 @@ FITS = [
 @pytest.fixture
 def record(race, report, without_simd):
     def add(job, ours, others, error_of):
-        mine, others = race(ours, others | {"plain": without_simd(ours)}, hurried=True)
+        mine, others = race(ours, others | {"plain": without_simd(ours)}, hurried=["scikit-learn"])
         plain, default = others.pop("plain"), others["scikit-learn"]
         errors, lead, details = standings(mine, others, error_of)
         report(

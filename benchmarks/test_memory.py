@@ -15,7 +15,7 @@ from gpupca._backends.cpu import CpuBackend
 from gpupca._plan import costs
 from gpupca._solvers.stacked import matrices_at_once
 
-from . import data
+from . import data, inputs
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 
@@ -60,42 +60,23 @@ def compare(report):
     return run
 
 
-def memory_map(X, folder):
-    np.save(folder / "X.npy", X)
-    mapped = np.load(folder / "X.npy", mmap_mode="r")
-    mapped.sum()  # Its pages are file cache, which is not the fit's memory.
-    return mapped
-
-
-def hdf5(X, folder):
-    return pytest.importorskip("h5py").File(folder / "X.h5", "w").create_dataset("X", data=X)
-
-
-SOURCES = {
-    "array": lambda X, _: X,
-    "memory map": memory_map,
-    "h5py": hdf5,
-    "pandas": lambda X, _: pytest.importorskip("pandas").DataFrame(X),
-    "blocks": lambda X, _: np.array_split(X, 50),
-    "Dask": lambda X, _: pytest.importorskip("dask.array").from_array(X, (2000, -1)),
-    "stream": lambda X, _: iter(np.array_split(X, 50)),
-}
+SOURCES = ["NumPy", "memory map", "h5py", "pandas", "blocks", "Dask", "stream"]
 FITS = [("covariance_eigh", 12_000, 2_500, 20, name) for name in SOURCES]
 FITS += [("gram_eigh", 600, 40_000, 300, name) for name in SOURCES if name != "stream"]
-FITS += [("krylov", 8_000, 6_000, 150, name) for name in ("array", "memory map", "blocks")]
+FITS += [("krylov", 8_000, 6_000, 150, name) for name in ("NumPy", "memory map", "blocks")]
 FITS += [
-    ("covariance_eigh", 8_000, 3_000, None, "array"),
-    ("covariance_eigh", 8_000, 3_000, 0.9, "array"),
-    ("gram_eigh", 2_500, 9_000, None, "array"),
-    ("krylov", 1_000, 80_000, 100, "array"),
-    ("full", 6_000, 2_000, None, "array"),
-    ("full", 1_200, 12_000, 100, "array"),
+    ("covariance_eigh", 8_000, 3_000, None, "NumPy"),
+    ("covariance_eigh", 8_000, 3_000, 0.9, "NumPy"),
+    ("gram_eigh", 2_500, 9_000, None, "NumPy"),
+    ("krylov", 1_000, 80_000, 100, "NumPy"),
+    ("full", 6_000, 2_000, None, "NumPy"),
+    ("full", 1_200, 12_000, 100, "NumPy"),
 ]
 
 
 @pytest.mark.parametrize(("solver", "rows", "columns", "count", "source"), FITS)
 def test_fit(compare, size, small, tmp_path, solver, rows, columns, count, source):
-    X = SOURCES[source](data.factors(*size(rows, columns)), tmp_path)
+    X = inputs.held_as(source, data.factors(*size(rows, columns)), tmp_path)
     model = gpupca.PCA(3 if small else count, device="cpu", svd_solver=solver)
     compare(
         f"{solver} {rows:,}×{columns:,}, k={count}, {source}", lambda: model.fit(X), model=model

@@ -35,7 +35,7 @@ def record(race, report, without_simd):
         }
         if X.dtype.kind == "f":
             others["float64"] = lambda: peers.scikit_learn(X.astype(float), count)()
-        mine, others = race(lambda: model.fit(X), others, hurried=True)
+        mine, others = race(lambda: model.fit(X), others, hurried=["scikit-learn"])
         default = others["scikit-learn"]
         report(
             table,

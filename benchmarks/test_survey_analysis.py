@@ -1,24 +1,26 @@
 """The survey's part on `gpupca.analysis`, beside loops over scikit-learn, and its error rates."""
 
+import io
 from functools import partial
 
 import numpy as np
 import pytest
 import sklearn.decomposition
+from sklearn.decomposition._factor_analysis import _ortho_rotation
 from sklearn.preprocessing import scale
 
 import gpupca
 from gpupca import analysis
 from tests.analysis.simulations import SPECTRA, coverage, false_alarm_rates
 
-from . import data
+from . import data, inputs
 
 SHAPES = [(200, 16, 1000), (5_000, 100, 50)]
 
 
 @pytest.fixture
 def record(compare):
-    return partial(compare, "Analysis")
+    return partial(compare, "Survey", rounds=3)
 
 
 @pytest.mark.parametrize(("rows", "columns", "count"), SHAPES)
@@ -61,6 +63,52 @@ def test_outliers(record, size):
     record(
         "outliers, 300,000×100", lambda: analysis.outliers(model, X), "T² and Q by hand", by_hand
     )
+
+
+@pytest.mark.parametrize("name", [inputs.SMALL, "diamonds", inputs.LARGE])
+def test_tables(record, small, name):
+    if small and name != inputs.SMALL:
+        pytest.skip("not small")
+    X, prince = inputs.frame(inputs.load(name)), pytest.importorskip("prince")
+
+    def ours():
+        model = gpupca.PCA(5, standardize=True, device="cpu").fit(X)
+        return analysis.summary(model), analysis.features(model)
+
+    def theirs():
+        model = prince.PCA(5).fit(X)
+        return model.eigenvalues_summary, model.column_correlations, model.column_contributions_
+
+    record(f"fit, summary and features, {name}", ours, "prince", theirs)
+
+
+@pytest.mark.parametrize(("name", "count"), [("digits", 5), ("MNIST", 30), (inputs.WIDE, 10)])
+def test_varimax(record, small, name, count):
+    if small and name != "digits":
+        pytest.skip("not small")
+    model = gpupca.PCA(count, device="cpu").fit(inputs.load(name))
+    # What FactorAnalysis rotates by. At its default tolerance, it stops well short of the optimum.
+    peer = partial(_ortho_rotation, model.loadings_.astype(float), tol=1e-14, max_iter=10_000)
+    job = f"varimax, {name}, k={count}"
+    record(job, lambda: analysis.varimax(model, normalize=False), "scikit-learn's, converged", peer)
+
+
+@pytest.mark.parametrize("rows", [2_000, 1_000_000])
+def test_score_plot(record, size, rows):
+    pyplot, X = pytest.importorskip("matplotlib.pyplot"), data.factors(*size(rows, 10))
+    model, classes = gpupca.PCA(2, device="cpu").fit(X), np.arange(len(X)) % 6
+
+    def saved(ax):
+        ax.figure.savefig(io.BytesIO())
+        pyplot.close(ax.figure)
+
+    def by_hand():
+        ax = pyplot.subplots(layout="constrained")[1]
+        ax.legend(*ax.scatter(*model.transform(X).T, c=classes).legend_elements(), loc=(1, 0))
+        saved(ax)
+
+    job = f"plot.scores of {rows:,} rows by class, saved"
+    record(job, lambda: saved(gpupca.plot.scores(model, X, classes)), "a scatter by hand", by_hand)
 
 
 @pytest.mark.parametrize("spectrum", SPECTRA)

@@ -25,15 +25,12 @@ LAYOUTS = {
 
 @pytest.fixture
 def record(compare):
-    return partial(compare, "Deep learning")
+    return partial(compare, "Survey")
 
 
 @pytest.mark.parametrize("method", ["fit", "transform"])
-@pytest.mark.parametrize(
-    ("name", "by_hand"),
-    [(name, False) for name in LAYOUTS] + [(name, True) for name in LAYOUTS if "channels" in name],
-)
-def test_feature_axes(record, small, name, by_hand, method):
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_feature_axes(record, compare, small, name, method):
     shape, axes = LAYOUTS[name]
     shape = tuple(min(length, 12) for length in shape) if small else shape
     last, features = range(-len(axes), 0), np.take(shape, axes)
@@ -41,12 +38,15 @@ def test_feature_axes(record, small, name, by_hand, method):
     X = np.moveaxis(rows.reshape(*np.delete(shape, axes), *features), last, axes).copy()
     shaped = getattr(gpupca.PCA(8, device="cpu", feature_axes=axes).fit(X), method)
     flat = getattr(gpupca.PCA(8, device="cpu").fit(rows), method)
-    record(
-        f"{method}, {name}",
-        lambda: shaped(X),
-        "reshaping by hand" if by_hand else "the same rows in 2-D",
-        lambda: flat(np.moveaxis(X, axes, last).reshape(rows.shape) if by_hand else rows),
-    )
+    peer = getattr(sklearn.decomposition.PCA(8).fit(rows), method)
+
+    def by_hand():
+        return peer(np.moveaxis(X, axes, last).reshape(rows.shape))
+
+    job, ours = f"{method} {name}, feature_axes", partial(shaped, X)
+    record(job, ours, "scikit-learn, reshaped by hand", by_hand, rounds=3)
+    if name.startswith(("channels 256", "tokens")):
+        compare("Overheads", job, ours, "the same rows in 2-D", partial(flat, rows))
 
 
 @pytest.mark.parametrize("mean", [0, 1000])
@@ -100,8 +100,10 @@ def test_truncate(record, size):
         model = gpupca.PCA(counts[-1], device="cpu").fit(X)
         return [model.truncate(count) for count in counts]
 
-    job, fit = "five counts by truncate, 40,000×512", partial(gpupca.PCA, device="cpu")
-    record(job, truncated, "five fits", lambda: [fit(count).fit(X) for count in counts])
+    def refitted():
+        return [sklearn.decomposition.PCA(count).fit(X) for count in counts]
+
+    record("five counts by truncate, 40,000×512", truncated, "five of scikit-learn's fits", refitted)
 
 
 def test_a_padded_stack(record, small):

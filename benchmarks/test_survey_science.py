@@ -20,65 +20,65 @@ PCA = partial(gpupca.PCA, device="cpu")
 
 @pytest.fixture
 def record(compare):
-    return partial(compare, "Gaps and weights")
+    return partial(compare, "Survey")
 
 
 def hidden(shape, share):
     return np.random.default_rng(1).random(shape, "float32") < share
 
 
-@pytest.mark.parametrize(
-    ("rows", "columns", "dtype"),
-    [
-        (500, 20, "float64"),
-        (20_000, 200, "float64"),
-        (1_000_000, 64, "float32"),
-        (70_000, 784, "float32"),
-        (800, 30_000, "float32"),
-        (8_000, 6_000, "float32"),
-    ],
-)
-def test_mean(record, size, rows, columns, dtype):
-    X = data.factors(*size(rows, columns), dtype)
-    gapped, model, plain = (
-        np.where(hidden(X.shape, 0.1), np.nan, X),
-        PCA(10, missing="mean"),
-        PCA(10),
-    )
-    job = f'"mean", {rows:,}×{columns:,} {dtype}'
-    record(job, lambda: model.fit(gapped), "complete data", lambda: plain.fit(X))
-
-
-@pytest.mark.parametrize("kind", ["sparse", "masked int8", "IncrementalPCA"])
-def test_mean_of_other_kinds(record, size, kind):
-    make = partial(gpupca.IncrementalPCA, device="cpu") if kind == "IncrementalPCA" else PCA
+def with_gaps(kind, shape):
+    """Return complete data, and the same with gaps."""
     if kind == "sparse":
-        X, shape = data.log_counts(*size(50_000, 2_000), 0.07), "50,000×2,000"
+        X = data.log_counts(*shape, 0.07)
         gapped = X.copy()
         gapped.data[hidden(X.nnz, 0.1)] = np.nan
-    elif kind == "masked int8":
-        X, shape = (data.factors(*size(1_000, 30_000)) % 3).astype("int8"), "1,000×30,000"
-        gapped = np.ma.array(X, mask=hidden(X.shape, 0.02))
-    else:
-        X, shape = data.factors(*size(100_000, 200)), "100,000×200"
-        gapped = np.where(hidden(X.shape, 0.1), np.nan, X)
-    record(
-        f'"mean", {shape}, {kind}',
-        lambda: make(10, missing="mean").fit(gapped).components_,
-        "complete data",
-        lambda: make(10).fit(X).components_,
-    )
+        return X, gapped
+    if kind == "masked int8":
+        X = data.genotypes(*shape)
+        return X, np.ma.array(X, mask=hidden(shape, 0.02))
+    X = data.factors(*shape, "float64" if kind == "float64" else "float32")
+    return X, np.where(hidden(shape, 0.1), np.nan, X)
 
 
-@pytest.mark.parametrize("method", ["fit", "transform", "impute"])
-def test_mean_beside_an_imputer(record, size, method):
-    X = data.factors(*size(100_000, 200))
-    X[hidden(X.shape, 0.1)] = np.nan
+@pytest.mark.parametrize(
+    ("rows", "columns", "kind"),
+    [
+        (500, 20, "float64"),
+        (1_000_000, 64, "float32"),
+        (30_000, 784, "float32"),
+        (800, 15_000, "float32"),
+        (30_000, 2_000, "sparse"),
+        (1_000, 15_000, "masked int8"),
+        (50_000, 200, "IncrementalPCA"),
+    ],
+)
+def test_mean(record, compare, size, rows, columns, kind):
+    X, gapped = with_gaps(kind, size(rows, columns))
+    name = kind if kind == "IncrementalPCA" else "PCA"
+    make = partial(getattr(gpupca, name), 10, device="cpu")
+    peer = make_pipeline(sklearn.impute.SimpleImputer(), getattr(sklearn.decomposition, name)(10))
+
+    def ours():
+        return make(missing="mean").fit(gapped).components_
+
+    def theirs():
+        return peer.fit(gapped.astype("f4").filled(np.nan) if np.ma.isMA(gapped) else gapped)
+
+    job = f'fit {rows:,}×{columns:,} {kind}, missing="mean"'
+    record(job, ours, "SimpleImputer and scikit-learn", theirs, rounds=3)
+    compare("Overheads", job, ours, "complete data", lambda: make().fit(X).components_, rounds=3)
+
+
+@pytest.mark.parametrize("method", ["transform", "impute"])
+@pytest.mark.parametrize(("rows", "columns"), [(500, 20), (100_000, 200), (800, 15_000)])
+def test_filling(record, size, rows, columns, method):
+    _, X = with_gaps("float32", size(rows, columns))
     ours = PCA(10, missing="mean").fit(X)
     theirs = make_pipeline(sklearn.impute.SimpleImputer(), sklearn.decomposition.PCA(10)).fit(X)
-    peer = theirs[0].transform if method == "impute" else getattr(theirs, method)
-    job = f'"mean", {method}, 100,000×200 float32'
-    record(job, lambda: getattr(ours, method)(X), "SimpleImputer and PCA", lambda: peer(X))
+    peer = theirs[0].transform if method == "impute" else theirs.transform
+    job = f'{method} {rows:,}×{columns:,}, missing="mean"'
+    record(job, lambda: getattr(ours, method)(X), "SimpleImputer and scikit-learn", lambda: peer(X))
 
 
 @pytest.mark.parametrize("rank", [10, 200])
@@ -115,13 +115,15 @@ def test_feature_weight(record, size, kind):
     weights = (
         np.linspace(0.1, 1, X.shape[1]) if kind == "weights" else np.arange(X.shape[1]) % 6 == 0
     )
+
+    def by_hand():
+        return X * np.sqrt(weights, dtype="f4") if kind == "weights" else X[:, weights]
+
     record(
-        f"feature_weight, {X.shape[0]:,}×{X.shape[1]:,}, {kind}",
+        f"fit {X.shape[0]:,}×{X.shape[1]:,}, feature_weight as {kind}",
         lambda: PCA(20, feature_weight=weights).fit(X),
-        "a weighted or cut copy",
-        lambda: PCA(20).fit(
-            X * np.sqrt(weights, dtype="f4") if kind == "weights" else X[:, weights]
-        ),
+        "scikit-learn on a copy",
+        lambda: sklearn.decomposition.PCA(20).fit(by_hand()),
     )
 
 

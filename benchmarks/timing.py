@@ -57,10 +57,11 @@ class Entry:
         return statistics.median(self.times or [self.first])
 
 
-def race(benchmark, ours, peers, *, rounds, pause, wait=lambda: None, hurried=False):
+def race(benchmark, ours, peers, *, rounds, pause, wait=lambda: None, hurried=()):
     """Return the entry of `ours`, and those of the peers by name. `wait` drains a GPU's queue.
 
-    Each call is timed after a rest of `pause`, and if `hurried`, also back to back with BLAS.
+    Each call is timed after a rest of `pause`. Ours and the peers that `hurried` names are also
+    timed back to back with BLAS.
     """
     mine, others = Entry(ours), {name: Entry(call) for name, call in peers.items()}
     mine.warm_up(wait)
@@ -71,11 +72,11 @@ def race(benchmark, ours, peers, *, rounds, pause, wait=lambda: None, hurried=Fa
             entry.failure = f"{type(error).__name__}: {str(error)[:60]}"
 
     def between_rounds():
-        for entry in others.values():
+        for name, entry in others.items():
             if not entry.failure and entry.first + sum(entry.times) < PATIENCE:
                 time.sleep(pause)
                 entry.times.append(entry.run(wait))
-                if hurried and entry is others.get("scikit-learn"):
+                if name in hurried:
                     entry.run_hurried(wait)
         if hurried:
             mine.run_hurried(wait)
