@@ -96,3 +96,21 @@ def genotypes(rows, columns, populations=5, seed=0):
     return rng.binomial(2, frequencies.clip(0, 1)[rng.integers(populations, size=rows)]).astype(
         "i1"
     )
+
+
+def hidden(shape, share):
+    return np.random.default_rng(1).random(shape, "float32") < share
+
+
+def with_gaps(kind, shape):
+    """Return complete data, and the same less a tenth of its values, or 2% of genotypes."""
+    if kind == "sparse":
+        X = log_counts(*shape, 0.07)
+        gapped = X.copy()
+        gapped.data[hidden(X.nnz, 0.1)] = np.nan
+        return X, gapped
+    if kind == "masked int8":
+        X = genotypes(*shape)
+        return X, np.ma.array(X, mask=hidden(shape, 0.02))
+    X = factors(*shape, "float64" if kind == "float64" else "float32")
+    return X, np.where(hidden(shape, 0.1), np.nan, X)

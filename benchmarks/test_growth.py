@@ -21,13 +21,10 @@ GROWTH = {
 }
 
 
-def gapped(X):
-    return np.where(np.random.default_rng(0).random(X.shape, "float32") < 0.05, np.nan, X)
-
-
 def applying(method, container="NumPy", **options):
     def prepare(X):
-        X = inputs.held_as(container, gapped(X) if "missing" in options else X, None)
+        X = np.where(data.hidden(X.shape, 0.05), np.nan, X) if "missing" in options else X
+        X = inputs.held_as(container, X, None)
         model = PCA(**options)
         return partial(getattr(model if method == "fit" else model.fit(X), method), X)
 

@@ -1,4 +1,4 @@
-"""Calls that should cost no more than the plainest way to make them, beside that way."""
+"""Calls beside a plainer way to make them, or beside gpupca on plainer data."""
 
 from functools import partial
 
@@ -68,3 +68,34 @@ def test_sparse_data_with_a_flat_tail(record, size, small):
 
     job = "sparse 50,000×2,000 at 10%, k=50"
     record(job, fit("auto"), "the best named solver", fit("krylov"), fit("covariance_eigh"))
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "kind"),
+    [
+        (1_000_000, 64, "float32"),
+        (30_000, 784, "float32"),
+        (1_000, 15_000, "masked int8"),
+        (50_000, 200, "IncrementalPCA"),
+    ],
+)
+def test_gaps(record, size, rows, columns, kind):
+    X, gapped = data.with_gaps(kind, size(rows, columns))
+    make = partial(getattr(gpupca, kind, gpupca.PCA), 10, device="cpu")
+    record(
+        f'missing="mean", {rows:,}×{columns:,} {kind}',
+        lambda: make(missing="mean").fit(gapped).components_,
+        "complete data",
+        lambda: make().fit(X).components_,
+    )
+
+
+@pytest.mark.parametrize("method", ["fit", "transform"])
+def test_channels_first(record, small, method):
+    n_images = 2 if small else 256
+    rows = data.factors(n_images * 14 * 14, 256)
+    X = np.moveaxis(rows.reshape(n_images, 14, 14, 256), -1, 1).copy()
+    shaped = getattr(gpupca.PCA(8, device="cpu", feature_axes=1).fit(X), method)
+    flat = getattr(gpupca.PCA(8, device="cpu").fit(rows), method)
+    job = f"{method} of 256×256×14×14, feature_axes=1"
+    record(job, lambda: shaped(X), "the same rows in 2-D", lambda: flat(rows))

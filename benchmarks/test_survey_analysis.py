@@ -76,13 +76,13 @@ def test_tables(record, small, name):
         return analysis.summary(model), analysis.features(model)
 
     def theirs():
-        model = prince.PCA(5).fit(X)
+        model = prince.PCA(n_components=5).fit(X)
         return model.eigenvalues_summary, model.column_correlations, model.column_contributions_
 
     record(f"fit, summary and features, {name}", ours, "prince", theirs)
 
 
-@pytest.mark.parametrize(("name", "count"), [("digits", 5), ("MNIST", 30), (inputs.WIDE, 10)])
+@pytest.mark.parametrize(("name", "count"), [("digits", 5), ("MNIST", 30), (inputs.LARGE, 10)])
 def test_varimax(record, small, name, count):
     if small and name != "digits":
         pytest.skip("not small")

@@ -30,14 +30,13 @@ def record(compare):
 
 @pytest.mark.parametrize("method", ["fit", "transform"])
 @pytest.mark.parametrize("name", LAYOUTS)
-def test_feature_axes(record, compare, small, name, method):
+def test_feature_axes(record, small, name, method):
     shape, axes = LAYOUTS[name]
     shape = tuple(min(length, 12) for length in shape) if small else shape
     last, features = range(-len(axes), 0), np.take(shape, axes)
     rows = data.factors(np.prod(shape) // features.prod(), features.prod())
     X = np.moveaxis(rows.reshape(*np.delete(shape, axes), *features), last, axes).copy()
     shaped = getattr(gpupca.PCA(8, device="cpu", feature_axes=axes).fit(X), method)
-    flat = getattr(gpupca.PCA(8, device="cpu").fit(rows), method)
     peer = getattr(sklearn.decomposition.PCA(8).fit(rows), method)
 
     def by_hand():
@@ -45,8 +44,6 @@ def test_feature_axes(record, compare, small, name, method):
 
     job, ours = f"{method} {name}, feature_axes", partial(shaped, X)
     record(job, ours, "scikit-learn, reshaped by hand", by_hand, rounds=3)
-    if name.startswith(("channels 256", "tokens")):
-        compare("Overheads", job, ours, "the same rows in 2-D", partial(flat, rows))
 
 
 @pytest.mark.parametrize("mean", [0, 1000])
@@ -103,7 +100,9 @@ def test_truncate(record, size):
     def refitted():
         return [sklearn.decomposition.PCA(count).fit(X) for count in counts]
 
-    record("five counts by truncate, 40,000×512", truncated, "five of scikit-learn's fits", refitted)
+    record(
+        "five counts by truncate, 40,000×512", truncated, "five of scikit-learn's fits", refitted
+    )
 
 
 def test_a_padded_stack(record, small):

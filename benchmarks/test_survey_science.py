@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 import gpupca
 
 from . import data
+from .data import hidden, with_gaps
 from .timing import duration, ratio
 
 PCA = partial(gpupca.PCA, device="cpu")
@@ -21,24 +22,6 @@ PCA = partial(gpupca.PCA, device="cpu")
 @pytest.fixture
 def record(compare):
     return partial(compare, "Survey")
-
-
-def hidden(shape, share):
-    return np.random.default_rng(1).random(shape, "float32") < share
-
-
-def with_gaps(kind, shape):
-    """Return complete data, and the same with gaps."""
-    if kind == "sparse":
-        X = data.log_counts(*shape, 0.07)
-        gapped = X.copy()
-        gapped.data[hidden(X.nnz, 0.1)] = np.nan
-        return X, gapped
-    if kind == "masked int8":
-        X = data.genotypes(*shape)
-        return X, np.ma.array(X, mask=hidden(shape, 0.02))
-    X = data.factors(*shape, "float64" if kind == "float64" else "float32")
-    return X, np.where(hidden(shape, 0.1), np.nan, X)
 
 
 @pytest.mark.parametrize(
@@ -53,8 +36,8 @@ def with_gaps(kind, shape):
         (50_000, 200, "IncrementalPCA"),
     ],
 )
-def test_mean(record, compare, size, rows, columns, kind):
-    X, gapped = with_gaps(kind, size(rows, columns))
+def test_mean(record, size, rows, columns, kind):
+    _, gapped = with_gaps(kind, size(rows, columns))
     name = kind if kind == "IncrementalPCA" else "PCA"
     make = partial(getattr(gpupca, name), 10, device="cpu")
     peer = make_pipeline(sklearn.impute.SimpleImputer(), getattr(sklearn.decomposition, name)(10))
@@ -67,7 +50,6 @@ def test_mean(record, compare, size, rows, columns, kind):
 
     job = f'fit {rows:,}×{columns:,} {kind}, missing="mean"'
     record(job, ours, "SimpleImputer and scikit-learn", theirs, rounds=3)
-    compare("Overheads", job, ours, "complete data", lambda: make().fit(X).components_, rounds=3)
 
 
 @pytest.mark.parametrize("method", ["transform", "impute"])
