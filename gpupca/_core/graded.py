@@ -4,18 +4,26 @@
 scatter itself is better: each entry is good to eps times the product of its two columns' norms.
 """
 
+from contextlib import nullcontext
+
 import numpy as np
 import scipy.linalg
 
-from .._arrays.types import Host
+from .._arrays.types import Array, Host
 from . import accuracy
 from .accuracy import FAR_SMALLER, GROUP_RANGE, JACOBI_BELOW, ONE_PASS_RESOLUTION
+from .backend import Backend
 from .spectrum import Spectrum
 
+#: Below this order, SciPy's BLAS runs on one thread: its own would fight NumPy's while those spin.
+THREADED_ORDER = 600
 
-def graded_eigh(scatter: Host) -> Spectrum:
-    """Return all eigenpairs of a scatter, as the SVD of its pivoted Cholesky factor."""
-    found = graded_svd(*_pivoted_cholesky(scatter))
+
+def graded_eigh(backend: Backend, matrix: Array) -> Spectrum:
+    """Return all eigenpairs of a scatter, on the host, as the SVD of a pivoted Cholesky factor."""
+    scatter = backend.to_host(matrix)
+    with backend.holding_threads() if len(scatter) < THREADED_ORDER else nullcontext():
+        found = graded_svd(*_pivoted_cholesky(scatter))
     reach = accuracy.entry_reach(found.axes, scatter.diagonal(), found.values[0])
     values = accuracy.zero_unresolved(found.values, 2 * ONE_PASS_RESOLUTION * reach)
     error = found.error + accuracy.eigh_error(1) * reach

@@ -88,6 +88,20 @@ class Scatter:
         n_positive = int(np.argmin(np.append(found.values > 0, False)))
         return Verdict(found, min(n_trusted, n_positive), is_sure=False)
 
+    def with_sure_tail(self, whole: Spectrum, wanted: Spectrum) -> Spectrum:
+        """Give `wanted` its remainder, if the later values of a float64 scatter add up to it."""
+        stats = self.data.stats
+        count = self.data.options.count_wanted(stats, wanted.values)
+        if count >= stats.most_rank:
+            return wanted
+        tail = slice(count, stats.most_rank)
+        axes, exposure = self.backend.asarray(whole.axes[tail, :]), self.exposure(self.energy)
+        errors = accuracy.product_error(self.backend, axes, exposure, "float64")
+        errors += np.broadcast_to(whole.error, whole.values.shape)[tail]
+        left = float(whole.values[tail].sum())
+        sure = accuracy.remainder_is_sure(left, 0, float(errors.sum()), "float64", stats.precision)
+        return replace(wanted, remainder=left) if sure else wanted
+
     def is_thin(self, n_trusted: int) -> bool:
         """Tell whether the other axes are few enough to mend without a whole float64 scatter."""
         return self.data.stats.most_rank - n_trusted <= max(THIN_SHARE * self.data.order, 1)

@@ -75,8 +75,7 @@ def mend(found: Spectrum, n_trusted: int, scatter: Scatter) -> Spectrum | None:
 def solve_complement(backend: Backend, schur: Array, *, graded: bool) -> Spectrum:
     """Return all the eigenpairs of a Schur complement, with the eigensolver's error."""
     if graded:
-        with backend.holding_threads():  # Or SciPy's threads would wake, and fight NumPy's.
-            return graded_eigh(backend.to_host(schur))
+        return graded_eigh(backend, schur)
     values, rotation = backend.eigh(schur, schur.shape[0])
     return Spectrum(values, rotation, accuracy.eigh_error(abs(values[0])))
 

@@ -25,7 +25,7 @@ def solve_moments(backend: Backend, options: Options, stats: ColumnStats) -> Sol
     if not accuracy.is_graded(stats.squares) or _is_sure(found, error, options, stats):
         return Solved(stats, found)
     del found
-    return Solved(stats, graded_eigh(backend.to_host(scatter)))
+    return Solved(stats, graded_eigh(backend, scatter))
 
 
 def without_entry_rounding(solved: Solved) -> Solved:

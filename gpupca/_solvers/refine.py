@@ -34,9 +34,10 @@ def refine_if_doubtful(found: Spectrum, scatter: Scatter) -> Solved | Shortfall:
         values = np.where(np.arange(len(found.values)) < n_trusted, found.values, 0)
         return with_remainder(data, data.to_axes(Spectrum(values, found.axes)))
     if not data.transposed and accuracy.is_graded(data.stats.squares):
-        found, n_trusted, is_sure = scatter.judge(graded_eigh(backend.to_host(scatter.matrix)), 0)
+        whole = graded_eigh(backend, scatter.matrix)
+        found, n_trusted, is_sure = scatter.judge(whole, 0)
         if is_sure:
-            return with_remainder(data, data.to_axes(found))
+            return with_remainder(data, data.to_axes(scatter.with_sure_tail(whole, found)))
     if found.axes.shape[0] < data.order:
         found = Spectrum(*backend.eigh(scatter.matrix, data.order))
     return with_remainder(data, data.to_axes(_refine(data, found, n_trusted)))

@@ -11,7 +11,7 @@ import gpupca
 from gpupca._arrays.interchange import to_host
 from gpupca._core.spectrum import private_generator
 
-from ..reference import assert_accurate, normal, planted
+from ..reference import assert_accurate, normal, planted, reference
 
 f32 = np.float32
 UNIFORM = np.random.default_rng(1).random(5000)
@@ -264,3 +264,11 @@ def test_one_huge_row_does_not_swallow_its_neighbours(rows, copies, name, place)
     X = np.c_[np.tile(signs * [1, -1], copies), 0.3 * normal(rows, seed=1)].astype(f32)
     X[place, :-1] = 5800 if copies == 1 else 4100
     assert_accurate(gpupca.PCA(2, svd_solver=name, device="cpu").fit(X), X)
+
+
+@pytest.mark.parametrize("count", [3, 5])
+def test_the_noise_beside_a_column_in_large_units_takes_no_further_pass(count):
+    X = (normal(5000, 7) + normal(5000, 1, seed=1)) * [4e5, 3, 2, 1, 0.5, 0.3, 0.1]
+    model = gpupca.PCA(count, device="cpu").fit(X)
+    assert [step["passes"] for step in model.steps_] == [1]
+    assert model.noise_variance_ == pytest.approx(reference(X).variances[count:].mean(), rel=1e-9)
