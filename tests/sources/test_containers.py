@@ -173,3 +173,19 @@ def test_a_sequence_that_loads_its_blocks_is_still_a_stream():
     with pytest.raises(ValueError, match="read only once"):
         gpupca.PCA(2).fit_transform(blocks)
     assert_accurate(gpupca.PCA(2).fit(blocks), X, one_pass=True)
+
+
+@pytest.mark.parametrize(
+    ("last_row", "message"),
+    [
+        ([1.0, "007"], "text"),
+        ([1.0, np.ma.masked], "masked values, first at row 2, column 1"),
+        ([1.0, None], "NaN .*row 2, column 1"),
+        ([1.0, 2j], "Complex"),
+        ([1.0], "inhomogeneous"),
+        ([1.0, 2.0, 3.0], "inhomogeneous"),
+    ],
+)
+def test_one_odd_value_in_lists_of_floats_is_refused(last_row, message):
+    with pytest.raises(ValueError, match=message):
+        gpupca.PCA().fit([[0.5, 1.0], [2, 3.5], last_row])
