@@ -168,6 +168,7 @@ def _cases(rows: Host, precision: Precision) -> Iterator[Case]:
     yield _calling("sums", rows, None)
     yield _calling("sums", rows, weights)
     yield _calling("squares", rows)
+    yield _calling("row_squares", rows)
     yield _calling("subtract", rows, shift, precision)
     yield _calling("subtract", np.abs(9 * rows).astype("uint8"), None, "float64")
     for block in (rows, csr):

@@ -32,6 +32,8 @@ KEPT_SPARSE_BYTES = 240_000_000
 FILLED_VALUES = 1 << 15
 #: Squares are summed in runs this short, since they are the measure of a scatter's rounding.
 SQUARES_RUN = 16
+#: BLAS's dot product sums in many lanes, and so gathers no bias in rows of up to this length.
+LONGEST_DOT = 4096
 #: Solving for only a few eigenvectors wins from this order.
 SUBSET_ORDER = 64
 #: Below this order, SciPy's BLAS runs on one thread: its own would fight NumPy's while those spin.
@@ -249,6 +251,11 @@ class CpuBackend(Backend):
 
     def squares(self, rows: Array) -> Array:
         return _in_runs(partial(np.einsum, "rij,rij->rj"), rows, rows, SQUARES_RUN)
+
+    def row_squares(self, rows: Array) -> Array:
+        if rows.flags.c_contiguous and rows.shape[1] <= LONGEST_DOT:
+            return np.vecdot(rows, rows)
+        return super().row_squares(rows)
 
     def triangle(self, rows: Array) -> Array:
         return np.linalg.qr(rows, mode="r")

@@ -160,6 +160,19 @@ class Backend(Scheduling):
         """
         return self.sums(rows * rows, None)
 
+    def row_squares(self, rows: Array) -> Array:
+        """Return each row's sum of squares, as for its residuals.
+
+        Parameters
+        ----------
+        rows : array of shape (n, p)
+
+        Returns
+        -------
+        array of shape (n,)
+        """
+        return self.squares(rows.T)
+
     def shifted_sums(
         self,
         block: Array,

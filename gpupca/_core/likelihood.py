@@ -162,7 +162,7 @@ def _distances(
             residuals -= rows
             if twice:  # Or the rounding of the largest columns would swamp the others.
                 residuals -= (residuals @ axes.T) @ axes
-            total = total + backend.squares(residuals.T)
+            total = total + backend.row_squares(residuals)
         return total
 
     return distances

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import stats
 
 from .._arrays.interchange import to_host
-from .._arrays.types import Host
+from .._arrays.types import Host, odd_stride
 from .._estimators.pca import PCA
 from .._sources import blocks_of
 from .._sources.containers import unwrap
@@ -17,8 +17,10 @@ from ._labels import joined_index, pandas, sample_index
 
 #: With fewer rows, the spread of Q is taken to be the widest that the model allows.
 FEWEST_ROWS = 20
-#: A row this unlikely plays no part in the limit, which is estimated again this many times.
+#: A row this unlikely plays no part in the limit, which is estimated again up to this many times.
 TRIMMED, TRIMMINGS = 2e-5, 6
+#: The first estimate comes from about this many rows.
+START_ROWS = 20_000
 #: The fitted rows' mean T² is known exactly, and is recognized to this precision.
 SAME_MEAN = 1e-4
 #: Where the components leave nothing, a residual of this many eps is rounding.
@@ -77,7 +79,7 @@ def _distances(model: Any, X: Any) -> _Distances:
         q.append(to_host(unwrap(model.reconstruction_error(block))).ravel())
         scores = whitened.transform(block)
         rows = _model.score_rows(model, scores)
-        t2.append(np.vecdot(rows, rows))
+        t2.append(np.einsum("ij,ij->i", rows, rows))
         factors.append(gap_factors(model, block, len(rows)))
         indexes.append(sample_index(model, block, scores))
     return _Distances(
@@ -163,12 +165,14 @@ class _Limits:
         """Return the mean, the deviation as a share of it, and the skewness, without outliers."""
         least = (2 / max(self._directions, 1)) ** 0.5
         # The lower half of the rows gives a start that outliers cannot move.
-        lower, median = np.quantile(q, [0.16, 0.5])
+        lower, median = np.quantile(q[:: odd_stride(len(q), min(len(q), START_ROWS))], [0.16, 0.5])
         mean, spread = median, max(1 - lower / median, least)
-        skew = 2 * spread
+        skew, n_kept = 2 * spread, 0
         for _ in range(TRIMMINGS):
             kept = q[q <= mean * _quantile(TRIMMED, spread, skew)]
-            mean = kept.mean()
+            if len(kept) == n_kept:
+                break
+            mean, n_kept = kept.mean(), len(kept)
             spread = np.clip(kept.std() / mean, least, 2**0.5)
             # A sum of χ² variables is at least as skewed as one of equal weights.
             deviations = kept / mean - 1
