@@ -84,7 +84,8 @@ def shifted_sums(
     columns = aligned_zeros((n_fields, padded), "float64")
     packed, lower = aligned_zeros((order, DEPTH), "int32"), aligned_zeros((order, order), "float64")
     by_columns = not has_whole_rows(rows)
-    turned = aligned_zeros((CHUNK_ROWS if by_columns else 0, padded + target.lanes), "float32")
+    n_turned = min(CHUNK_ROWS, n_rows + -n_rows % target.lanes)
+    turned = aligned_zeros((n_turned if by_columns else 0, padded + target.lanes), "float32")
 
     for span in spans(n_rows, CHUNK_ROWS * max(VALUES_AT_ONCE // (CHUNK_ROWS * padded), 1)):
         threads.stop_if_abandoned()
