@@ -19,7 +19,7 @@ RowFunction: TypeAlias = Callable[[Array], Array]
 Prepare: TypeAlias = Callable[[Backend, Precision, int], RowFunction]
 
 #: A small mean need not be subtracted first. Testing for one pays only for an input of more values
-#: than the first, and of more than the second times the values in the model.
+#: than the first, and testing each axis for more than the second times the values in the model.
 FEW_VALUES, FEW_MODELS = 1 << 16, 16
 #: Stands for the values to come where a function will be applied again and again.
 MANY_VALUES = 1 << 62
@@ -28,8 +28,8 @@ MANY_VALUES = 1 << 62
 def scores(model: Model, backend: Backend, precision: Precision, n_values: int) -> RowFunction:
     """Prepare `transform`."""
     precision, (mean, matrices) = safe_precision(model, precision), encoding(model, n_values)
-    few = n_values < max(FEW_MODELS * model.axes.size, FEW_VALUES)
-    centring = Centring.split(mean, None, None, precision, few or has_large_mean(model)).on(backend)
+    shifted = n_values < FEW_VALUES or has_large_mean(model, n_values)
+    centring = Centring.split(mean, None, None, precision, shifted).on(backend)
     first, *others = [backend.asarray(matrix.T, precision).T for matrix in matrices]
     return lambda rows: reduce(
         matmul, others, Tile(backend, rows, centring, precision).times(first)
@@ -83,9 +83,13 @@ def safe_precision(model: Model, wanted: Precision) -> Precision:
     return "float64" if tiny else wanted
 
 
-def has_large_mean(model: Model) -> bool:
-    """Tell whether the mean must be subtracted before the product."""
+def has_large_mean(model: Model, n_values: int = MANY_VALUES) -> bool:
+    """Tell whether the mean must be subtracted before the product, or may as well be."""
     if model.variances is None:
         return True
-    limit = accuracy.SMALL_MEAN * np.sqrt(model.variances.astype(float))
-    return bool((np.linalg.norm(model.axes * model.scaled_mean(), axis=1) > limit).any())
+    limits, mean = accuracy.SMALL_MEAN * np.sqrt(model.variances.astype(float)), model.scaled_mean()
+    if np.abs(mean).max() <= limits.min(initial=np.inf):  # No axis draws on more than that.
+        return False
+    if n_values < FEW_MODELS * model.axes.size:
+        return True
+    return bool((np.linalg.norm(model.axes * mean, axis=1) > limits).any())

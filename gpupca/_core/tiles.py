@@ -86,6 +86,7 @@ class Tile:
     ) -> None:
         self._is_sparse = is_sparse(block)
         if self._is_sparse:
+            block = block if centring.shift is None else block.tocsr()
             centring = centring.for_sparse(backend.xp, block)
             self.block = sparse.subtract(backend, block, centring.shift, precision)
         else:

@@ -1,10 +1,9 @@
 """The runner for data in this process: it folds a function over blocks, or maps one over rows."""
 
-import math
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -190,10 +189,15 @@ class Runner:
         if out is not None:
             self.source = source = source.screened(Footprint(out.array).refuse_overlap)
         elif self._is_one_piece(width):
-            return self._map_whole(prepare)
-        # A later block of a stream may be more precise than the first.
-        products = backend.product_precision(source.precision if source.rereadable else "float64")
-        function = prepare(backend, products, source.n_stored())
+            return self._map_whole(prepare, source.example)
+        elif row_shape and (matrix := self._whole_sparse_matrix(width)) is not None:
+            return self._map_whole(prepare, matrix)
+
+        @cache  # A later block of a stream may be more precise than the first.
+        def function_for(precision: Precision) -> RowFunction:
+            return prepare(backend, backend.product_precision(precision), source.n_stored())
+
+        function_for(source.precision)  # A model that cannot serve says so before any reading.
 
         # Workers write straight into an output that they can reach, and never into a store.
         whole: Array = None
@@ -208,7 +212,7 @@ class Runner:
         def map_block(span: slice, block: Array) -> Array:
             n_rows, precision = block.shape[0], self._precision_of(block)
             target = whole if writer else backend.empty((n_rows, *row_shape), precision)
-            start = span.start if writer else 0
+            start, function = span.start if writer else 0, function_for(precision)
             for tile in tiles.cut_to_apply(backend, block, width, dense=not row_shape):
                 rows = block if tile.stop - tile.start == n_rows else block[tile, :]
                 first_row = self._first_row + span.start + tile.start
@@ -249,13 +253,22 @@ class Runner:
             raise tracing.cannot_trace("Reading X in blocks")
         return isinstance(source, ArraySource) and tracing.needs_gradient(example)
 
-    def _map_whole(self, prepare: Prepare) -> Array:
+    def _whole_sparse_matrix(self, width: int) -> Array | None:
+        source, backend = self.source, self.backend
+        if source.density is None or source.gaps is not None:
+            return None
+        stays = backend.keeps_sparse(source.example) and not backend.downloads_results(
+            source.example
+        )
+        return source.for_one_product(width) if stays else None
+
+    def _map_whole(self, prepare: Prepare, matrix: Array) -> Array:
         backend, example, precision = self.backend, self.source.example, self.precision
         in_numpy = type(example) is np.ndarray
         is_traced = not in_numpy and tracing.is_traced(example)
-        n_values = MANY_VALUES if is_traced else math.prod(example.shape)
+        n_values = MANY_VALUES if is_traced else self.source.n_stored()
         function = prepare(backend, backend.product_precision(precision), n_values)
-        rows = backend.load(example)
+        rows = backend.load(matrix)
         if is_traced:  # A check would be made once, and not when the trace is replayed.
             return backend.asarray(function(rows), precision)
         result = self._applied(function, rows, precision, self._first_row, backend)

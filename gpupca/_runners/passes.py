@@ -23,6 +23,9 @@ OPERATIONS_TO_READ = 30
 SERIAL_MARGIN = 4
 #: A stored sparse value takes the room of this many dense ones, and the time of this many more.
 SPARSE_ROOM, SPARSE_TIME = 3, 5
+#: Each worker's thin products with a sparse block are as large as the whole's, and the block is a
+#: copy. So such a pass must be this many times longer to repay threads.
+SPARSE_THREADING = 8
 #: Bytes for each entry of a worker's result, which it holds a few times in float64.
 RESULT_BYTES = 32
 #: Past this many bytes of workers' results in all, BLAS does the threading.
@@ -75,7 +78,8 @@ def block_size(
     operations = (
         max(worked_on, pass_.output_width) * (pass_.operations + OPERATIONS_TO_READ) * length
     )
-    long = operations > backend.tuning.threaded_operations
+    margin = SPARSE_THREADING if sparse and not pass_.dense else 1
+    long = operations > margin * backend.tuning.threaded_operations
     if long and operations < backend.tuning.blas_operations and not iterating:
         long = not _suits_blas_threads(source, backend, pass_, operations)
 

@@ -54,7 +54,7 @@ class ArraySource(Source):
 
     def is_plain(self) -> bool:
         array = self.array
-        if not isinstance(array, np.ndarray) or self.mapped_bytes:
+        if not isinstance(array, np.ndarray):
             return False
         return bool(array.dtype == self.precision and array.itemsize in array.strides)
 

@@ -88,6 +88,10 @@ class Source:
         cuts = spans(self.length(axis) or 0, aligned_size)
         return ((span, partial(self.read, span, axis)) for span in cuts)
 
+    def for_one_product(self, width: int) -> Array | None:
+        """Return a sparse matrix as it is stored, if cutting it would slow a product this wide."""
+        return None
+
     def is_plain(self) -> bool:
         """Tell whether blocks are views that BLAS can take as they are."""
         return False

@@ -6,12 +6,17 @@ from typing import Any, Self
 import numpy as np
 
 from .._arrays import dtypes, interchange
+from .._arrays.memory import NEGLIGIBLE_BYTES
 from .._arrays.types import Array, Host, all_in_range
 from .._core.backend import Backend
 from . import checks
 from .source import Source
 
 _FORMATS = ("csr", "csc")
+#: A product of up to this many multiplications is too brief to repay cutting blocks for threads.
+BRIEF_PRODUCT = 2e7
+#: Turning CSC into CSR, or sorting its entries, takes as long as a product of this many columns.
+REORDERING_WIDTH = 32
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -43,6 +48,16 @@ class SparseSource(Source):
     def with_columns(self, columns: Host) -> Self:
         """Return these columns alone. One sparse copy is quicker than a cut in each pass."""
         return self.open(interchange.take_columns(self.matrix, columns))
+
+    def for_one_product(self, width: int) -> Array | None:
+        matrix = self.matrix
+        if not interchange.on_host(matrix) or 8 * matrix.shape[0] * width > NEGLIGIBLE_BYTES:
+            return None
+        refuse_damage(matrix)
+        if self.n_stored() * width <= BRIEF_PRODUCT:
+            return matrix
+        needs_no_reordering = matrix.format == "csr" and matrix.has_canonical_format
+        return None if needs_no_reordering or width > REORDERING_WIDTH else matrix
 
     def prepared(self, backend: Backend, axis: int) -> Self:
         matrix = self.matrix

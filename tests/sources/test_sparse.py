@@ -131,3 +131,27 @@ def test_indices_out_of_range_are_refused(layout, part, value):
     for call in (model.transform, model.fit):
         with pytest.raises(ValueError, match="indices do not fit"):
             call(X)
+
+
+def with_duplicates(X):
+    """Each value as two halves, in falling order of the columns."""
+    parts = np.repeat(X.data[::-1], 2) / 2, np.repeat(X.indices[::-1], 2)
+    return scipy.sparse.csr_array((*parts, 2 * (X.nnz - X.indptr[::-1])), shape=X.shape)
+
+
+@pytest.mark.parametrize("mean", [0, 1e5])
+@pytest.mark.parametrize(
+    "stored", [scipy.sparse.csr_array, scipy.sparse.csc_array, with_duplicates]
+)
+def test_a_matrix_that_is_transformed_whole_is_right_and_unchanged(stored, mean):
+    rows = normal(4000, 100) * (normal(4000, 100, seed=1) > 0.5)
+    rows[:, 3] += mean
+    X = stored(scipy.sparse.csr_array(rows.astype("f4")))
+    before, model = X.copy(), gpupca.PCA(5, device="cpu", standardize=True).fit(X)
+    right = (X.toarray() - model.mean_) / model.scale_ @ model.components_.T
+    assert_allclose(model.transform(X), right, atol=1e-5)
+    assert_array_equal(X.indices, before.indices)
+    assert_array_equal(X.data, before.data)
+    X.data[-1] = np.inf
+    with pytest.raises(ValueError, match="contains infinity, first at row 3999"):
+        model.transform(X)
