@@ -10,7 +10,7 @@ from ._estimators.incremental import IncrementalPCA
 from ._estimators.loading import load
 from ._estimators.pca import PCA
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "PCA",
     "BatchedPCA",
