@@ -74,7 +74,7 @@ def _rows_of_floats(rows: Sequence[Any]) -> Host | None:
         return None
     if type(rows[0][0]) not in (float, int):
         return None
-    with suppress(TypeError, ValueError, OverflowError, struct.error):
+    with suppress(TypeError, ValueError, OverflowError, struct.error), np.errstate(all="ignore"):
         # A mask, a tensor or any other library's value would make the sum one of its own.
         if type(sum(map(sum, rows))) in (float, int):
             packed = bytearray().join(starmap(struct.Struct(f"{len(rows[0])}d").pack, rows))

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import stats
 
 from .._arrays.interchange import to_host
-from .._arrays.types import Host, odd_stride
+from .._arrays.types import Host
 from .._estimators.pca import PCA
 from .._sources import blocks_of
 from .._sources.containers import unwrap
@@ -19,8 +19,6 @@ from ._labels import joined_index, pandas, sample_index
 FEWEST_ROWS = 20
 #: A row this unlikely plays no part in the limit, which is estimated again up to this many times.
 TRIMMED, TRIMMINGS = 2e-5, 6
-#: The first estimate comes from about this many rows.
-START_ROWS = 20_000
 #: The fitted rows' mean T² is known exactly, and is recognized to this precision.
 SAME_MEAN = 1e-4
 #: Where the components leave nothing, a residual of this many eps is rounding.
@@ -165,7 +163,7 @@ class _Limits:
         """Return the mean, the deviation as a share of it, and the skewness, without outliers."""
         least = (2 / max(self._directions, 1)) ** 0.5
         # The lower half of the rows gives a start that outliers cannot move.
-        lower, median = np.quantile(q[:: odd_stride(len(q), min(len(q), START_ROWS))], [0.16, 0.5])
+        lower, median = np.quantile(q, [0.16, 0.5])
         mean, spread = median, max(1 - lower / median, least)
         skew, n_kept = 2 * spread, 0
         for _ in range(TRIMMINGS):

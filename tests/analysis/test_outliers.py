@@ -92,3 +92,11 @@ def test_rounding_is_no_outlier(dtype, count):
     table = analysis.outliers(gpupca.PCA(count).fit(flat), flat, 0.05)
     assert (table.Q_limit >= table.Q).all()
     assert table.outlier.mean() == pytest.approx(0.05, abs=0.015)
+
+
+@pytest.mark.parametrize("period", [3, 5, 7])
+def test_periodic_faults_in_long_data_are_flagged(period):
+    X = np.random.default_rng(0).normal(size=(20_000 * period, 8)) * [5, 4, 3, 1, 1, 1, 1, 1]
+    model = gpupca.PCA(3).fit(X)
+    X[::period, 3:] += 8
+    assert analysis.outliers(model, X).outlier[::period].all()
