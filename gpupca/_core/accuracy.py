@@ -290,12 +290,16 @@ GRADED_COLUMNS = 100.0
 #: The usual SVD errs by eps times the largest singular value. One below this share of it calls for
 #: Jacobi's method, which errs by eps times each, and is ten times slower.
 JACOBI_BELOW = 1e-7
+#: That gains nothing unless some column is below this share of it too.
+JACOBI_COLUMN = 1e-3
 #: Graded columns are factored together if their norms are within this ratio.
 GROUP_RANGE = 1e-2
 #: What a column cannot resolve is kept out of columns that are this much smaller.
 FAR_SMALLER = 1e-5
 #: A method that mixes all columns fails beside a column with this share of the variance.
 BEYOND_MIXING = 1e-20
+#: Beside one with this share, residuals are projected twice.
+FAINT_COLUMN = 1e-10
 #: Up to this share of the columns may be set apart for being too small, and solved afterwards.
 FEW_COLUMNS = 1 / 8
 #: While the components leave more than this share of the variance, such columns do not matter.
@@ -315,6 +319,13 @@ DEFLATION_RANGE = 1e-4
 def is_graded(squares: Host) -> bool:
     """Tell whether columns with these sums of squares are in very different units."""
     return bool(squares.max() > GRADED_COLUMNS * smallest_positive(squares))
+
+
+def count_resolved(values: Host, errors: Host, drawn_squares: Host, promise: Precision) -> int:
+    """Count the leading values that are told from 0 as well as if no column were larger."""
+    floor = PROMISE[promise].singular_floor ** 2 * drawn_squares
+    doubtful = errors > np.maximum(GRADED_ERROR * values, floor)
+    return int(doubtful.argmax()) if doubtful.any() else len(values)
 
 
 def eigh_error(top: float) -> float:
@@ -363,6 +374,11 @@ def deflated_product_error(top: float, largest_left: float) -> float:
 def is_beyond_mixing(squares: Host) -> bool:
     """Tell whether some column is too small for a method that mixes all columns."""
     return bool(smallest_positive(squares) < BEYOND_MIXING * squares.sum())
+
+
+def has_faint_column(squares: Host) -> bool:
+    """Tell whether the largest columns' rounding could pass for what is left of the smallest."""
+    return bool(smallest_positive(squares) < FAINT_COLUMN * squares.sum())
 
 
 def mixable_columns(squares: Host) -> Host:

@@ -11,7 +11,7 @@ import scipy.linalg
 
 from .._arrays.types import Array, Host
 from . import accuracy
-from .accuracy import FAR_SMALLER, GROUP_RANGE, JACOBI_BELOW, ONE_PASS_RESOLUTION
+from .accuracy import FAR_SMALLER, GROUP_RANGE, JACOBI_BELOW, JACOBI_COLUMN, ONE_PASS_RESOLUTION
 from .backend import Backend
 from .spectrum import Spectrum
 
@@ -71,8 +71,8 @@ def graded_svd(square: Host, rank: int) -> Spectrum:
     order = np.argsort(-columns, kind="stable")
     singular, axes = scipy.linalg.svd(square[:, order], overwrite_a=True, check_finite=False)[1:]
     error = accuracy.svd_error(singular)
-    faint = JACOBI_BELOW * singular[0]
-    if singular[max(rank - 1, 0)] < faint and ((columns > 0) & (columns < faint)).any():
+    has_small_column = ((columns > 0) & (columns < JACOBI_COLUMN * singular[0])).any()
+    if has_small_column and singular[max(rank - 1, 0)] < JACOBI_BELOW * singular[0]:
         scaled, _, vectors, scale, _, failed = scipy.linalg.lapack.dgejsv(
             square[:, order], joba=0, overwrite_a=True
         )

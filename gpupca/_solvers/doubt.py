@@ -88,19 +88,26 @@ class Scatter:
         n_positive = int(np.argmin(np.append(found.values > 0, False)))
         return Verdict(found, min(n_trusted, n_positive), is_sure=False)
 
-    def with_sure_tail(self, whole: Spectrum, wanted: Spectrum) -> Spectrum:
-        """Give `wanted` its remainder, if the later values of a float64 scatter add up to it."""
-        stats = self.data.stats
-        count = self.data.options.count_wanted(stats, wanted.values)
-        if count >= stats.most_rank:
-            return wanted
-        tail = slice(count, stats.most_rank)
-        axes, exposure = self.backend.asarray(whole.axes[tail, :]), self.exposure(self.energy)
-        errors = accuracy.product_error(self.backend, axes, exposure, "float64")
-        errors += np.broadcast_to(whole.error, whole.values.shape)[tail]
-        left = float(whole.values[tail].sum())
-        sure = accuracy.remainder_is_sure(left, 0, float(errors.sum()), "float64", stats.precision)
-        return replace(wanted, remainder=left) if sure else wanted
+    def judge_in_own_units(self, whole: Spectrum) -> Verdict:
+        """Judge all the pairs of a float64 scatter, each beside the columns that it draws on.
+
+        Where the later values add up to an accurate remainder, that spares a pass.
+        """
+        stats, backend, axes = self.data.stats, self.backend, self.backend.asarray(whole.axes)
+        errors = accuracy.product_error(backend, axes, self.exposure(self.energy), "float64")
+        errors += whole.error
+        found, n_trusted, is_sure = self.judge(whole, 0)
+        n_resolved = accuracy.count_resolved(
+            whole.values, errors, accuracy.drawn_on(backend, axes, stats.squares), stats.precision
+        )
+        count = self.data.count_checked(whole.values)
+        if n_resolved < count:
+            return Verdict(whole, min(n_trusted, n_resolved), is_sure=False)
+        left, left_error = (float(x[count : stats.most_rank].sum()) for x in (whole.values, errors))
+        tail_is_sure = accuracy.remainder_is_sure(left, 0, left_error, "float64", stats.precision)
+        if is_sure and left and tail_is_sure:
+            found = replace(found, remainder=left)
+        return Verdict(found, n_trusted, is_sure)
 
     def is_thin(self, n_trusted: int) -> bool:
         """Tell whether the other axes are few enough to mend without a whole float64 scatter."""

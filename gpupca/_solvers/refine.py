@@ -30,14 +30,13 @@ def refine_if_doubtful(found: Spectrum, scatter: Scatter) -> Solved | Shortfall:
     if data.precision == "float32":
         return Shortfall.PRECISION
 
-    if not unmixable and _explains_all(data, found, n_trusted):
+    if not data.transposed and accuracy.is_graded(data.stats.squares):
+        found, n_trusted, is_sure = scatter.judge_in_own_units(graded_eigh(backend, scatter.matrix))
+        if is_sure:
+            return with_remainder(data, data.to_axes(found))
+    elif _explains_all(data, found, n_trusted):
         values = np.where(np.arange(len(found.values)) < n_trusted, found.values, 0)
         return with_remainder(data, data.to_axes(Spectrum(values, found.axes)))
-    if not data.transposed and accuracy.is_graded(data.stats.squares):
-        whole = graded_eigh(backend, scatter.matrix)
-        found, n_trusted, is_sure = scatter.judge(whole, 0)
-        if is_sure:
-            return with_remainder(data, data.to_axes(scatter.with_sure_tail(whole, found)))
     if found.axes.shape[0] < data.order:
         found = Spectrum(*backend.eigh(scatter.matrix, data.order))
     return with_remainder(data, data.to_axes(_refine(data, found, n_trusted)))

@@ -21,7 +21,7 @@ def residual(data: DataMatrix, axes: Array) -> float:
     sparse = data.runner.source.density is not None and not data.transposed
     if sparse and (left := _sparse_residual(data, axes)):
         return left
-    function = partial(_residual_squares, axes, accuracy.is_beyond_mixing(data.stats.squares))
+    function = partial(_residual_squares, axes, accuracy.has_faint_column(data.stats.squares))
     return float(data.backend.xp.sum(data.fold(function, add, width=axes.shape[0], dense=True)))
 
 

@@ -272,3 +272,18 @@ def test_the_noise_beside_a_column_in_large_units_takes_no_further_pass(count):
     model = gpupca.PCA(count, device="cpu").fit(X)
     assert [step["passes"] for step in model.steps_] == [1]
     assert model.noise_variance_ == pytest.approx(reference(X).variances[count:].mean(), rel=1e-9)
+
+
+@pytest.mark.parametrize("units", [1e4, 1e6, 1e8, 1e16])
+@pytest.mark.parametrize("rank", [2, 12])
+@pytest.mark.parametrize("solver", ["covariance_eigh", "full"])
+def test_a_large_column_hides_no_near_dependence_among_the_others(backend, solver, units, rank):
+    small = normal(400, rank) @ normal(rank, 13, seed=1) + 1e-7 * normal(400, 13, seed=2)
+    large = normal(400, 1, seed=3)
+    # Beside so large a column, the others count only for what it does not explain of them.
+    basis = np.linalg.qr(np.c_[np.ones(400), large])[0]
+    right = np.linalg.svdvals(small - basis @ (basis.T @ small)) ** 2 / 399
+    X = np.c_[large * units, small]
+    whole, cut = (backend.fit(X, count, svd_solver=solver) for count in (None, rank + 1))
+    assert_allclose(whole.explained_variance_[1:], right, rtol=1e-3)
+    assert_allclose(cut.noise_variance_, right[rank:].mean(), rtol=1e-6)
