@@ -34,7 +34,8 @@ def bench(session):
     session.install("-e", ".[test]", *nox.project.dependency_groups(PROJECT, "peers"))
     # These hold OpenBLAS to an older kernel, where they are set.
     unset = {"OPENBLAS_CORETYPE": None, "OPENBLAS_L2_SIZE": None}
-    targets = session.posargs or ["benchmarks", "--ignore=benchmarks/test_gpu.py"]
+    unpublished = [f"--ignore=benchmarks/test_{name}.py" for name in ("gpu", "planner")]
+    targets = session.posargs or ["benchmarks", *unpublished]
     session.run("pytest", "--benchmark-quiet", *targets, env=unset)
 
 
