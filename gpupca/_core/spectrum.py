@@ -14,8 +14,9 @@ from .backend import Backend
 
 #: An entry this close to an axis's largest may decide its sign, so that rounding cannot.
 SIGN_MARGIN = 1e-3
-#: Cholesky QR loses the square of the condition number. Up to this, one round is enough.
-WELL_CONDITIONED = 30.0
+#: Cholesky QR loses the square of the condition number. One round is enough up to the first for a
+#: Krylov basis, and up to the second for axes.
+WELL_CONDITIONED, NEARLY_ORTHOGONAL = 30.0, 8.0
 #: Past this, its rows are taken to be dependent.
 DEPENDENT = 1e6
 #: Sets the package's random streams apart from those of any seed that a user draws data from.
@@ -112,4 +113,4 @@ def orthonormalize_once(backend: Backend, rows: Array, gram: Host) -> tuple[Arra
 def orthonormalize(backend: Backend, rows: Array) -> Array:
     """Orthonormalize rows in order, to full accuracy."""
     rows, growth = orthonormalize_once(backend, rows, backend.to_host(rows @ rows.T))
-    return orthonormalize(backend, rows) if WELL_CONDITIONED < growth < np.inf else rows
+    return orthonormalize(backend, rows) if NEARLY_ORTHOGONAL < growth < np.inf else rows
