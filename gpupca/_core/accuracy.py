@@ -307,7 +307,7 @@ AMPLE_REMAINDER = 1e-9
 #: An eigenvalue below this share of the largest may be only the eigensolver's rounding of a 0.
 MAYBE_NULL = 1e-13
 #: A remainder below this share of the smallest column's sum of squares hides nothing of it.
-NEGLIGIBLE_REMAINDER = 1e-8
+NEGLIGIBLE_REMAINDER: dict[Precision, float] = {"float32": 1e-8, "float64": 1e-20}
 #: float32 axes miss too much for a remainder below this share of the variance to be measured.
 FLOAT32_REMAINDER = 1e-5
 #: A remainder below this share of the variance can be the rounding of the largest columns.
@@ -391,10 +391,10 @@ def mixable_columns(squares: Host) -> Host:
     return mixable
 
 
-def null_remainder(tolerance: Tolerance, top: float, squares: Host) -> float:
+def null_remainder(tolerance: Tolerance, top: float, squares: Host, promise: Precision) -> float:
     """Return the remainder below which all further variances may be reported as 0."""
     floor = min(tolerance.singular_floor, tolerance.graded_floor)
-    return min((floor / 2) ** 2 * top, NEGLIGIBLE_REMAINDER * smallest_positive(squares))
+    return min((floor / 2) ** 2 * top, NEGLIGIBLE_REMAINDER[promise] * smallest_positive(squares))
 
 
 def remainder_is_sure(

@@ -30,13 +30,13 @@ def refine_if_doubtful(found: Spectrum, scatter: Scatter) -> Solved | Shortfall:
     if data.precision == "float32":
         return Shortfall.PRECISION
 
+    if not unmixable and _explains_all(data, found, n_trusted):
+        values = np.where(np.arange(len(found.values)) < n_trusted, found.values, 0)
+        return with_remainder(data, data.to_axes(Spectrum(values, found.axes)))
     if not data.transposed and accuracy.is_graded(data.stats.squares):
         found, n_trusted, is_sure = scatter.judge_in_own_units(graded_eigh(backend, scatter.matrix))
         if is_sure:
             return with_remainder(data, data.to_axes(found))
-    elif _explains_all(data, found, n_trusted):
-        values = np.where(np.arange(len(found.values)) < n_trusted, found.values, 0)
-        return with_remainder(data, data.to_axes(Spectrum(values, found.axes)))
     if found.axes.shape[0] < data.order:
         found = Spectrum(*backend.eigh(scatter.matrix, data.order))
     return with_remainder(data, data.to_axes(_refine(data, found, n_trusted)))
@@ -55,7 +55,7 @@ def _explains_all(data: DataMatrix, found: Spectrum, count: int) -> bool:
     top, stats = found.values[0], data.stats
     if not 0 < 4 * count < data.order or found.values[count] > accuracy.MAYBE_NULL * top:
         return False
-    limit = accuracy.null_remainder(stats.tolerance(), top, stats.squares)
+    limit = accuracy.null_remainder(stats.tolerance(), top, stats.squares, stats.precision)
     return residual(data, found.axes[:count, :]) <= limit
 
 
