@@ -151,21 +151,12 @@ class Search:
             if not fraction or options.count_wanted(stats, values) <= count:
                 return Spectrum(values, found.axes, found.error * unit)
             del found
-            count = self._next_count(values, fraction, unit)
+            # No later component is larger than the last, so at least this many more are needed.
+            more = (fraction * stats.total - values.sum()) / max(
+                values[-1], EPS["float64"] ** 2 * unit
+            )
+            count = int(min(2 * (count + more), stats.most_components))
             allowance -= seconds
-
-    def _next_count(self, values: Host, fraction: float, unit: float) -> int:
-        """Guess how many components hold the share that these fall short of."""
-        count, most = len(values), self.stats.most_components
-        missing = fraction * self.stats.total - values.sum()
-        last = max(values[-1], EPS["float64"] ** 2 * unit)
-        # No later component is larger than the last, so at least half of these are needed.
-        guess = 2 * (count + missing / last)
-        if self.allowance < np.inf:  # A direct solver is at hand, if a power law says to give up.
-            decay = np.log2(max(values[count // 2 - 1] / last, 1))
-            later = last * (np.arange(count + 1, most + 1) / count) ** -decay
-            guess = max(guess, count + np.searchsorted(later.cumsum(), missing))
-        return int(min(guess, most))
 
     def _fits(self, size: float) -> bool:
         return size <= max(self.reserved, NEGLIGIBLE_BYTES) or size <= self.backend.free_memory()

@@ -6,11 +6,9 @@ from threadpoolctl import threadpool_limits
 
 import gpupca
 from gpupca._backends.cuda.hardware import FASTEST
-from gpupca._core.lanczos import leading_pairs as pairs
 from gpupca._core.tuning import cpu_rates
 from gpupca._plan.options import Options
 from gpupca._plan.plan import Machine, plan
-from gpupca._solvers import eigen
 from gpupca._sources.source import Description
 
 from ..reference import assert_accurate, decaying, normal, reference
@@ -119,16 +117,3 @@ def test_a_streams_steps_count_the_rows_that_it_had():
     X = normal(300, 12)
     (step,) = gpupca.PCA(2).fit(iter([X, X])).steps_
     assert (step["passes"], step["operations"]) == (1, 600 * 12 * 12)
-
-
-def test_a_search_for_a_share_gives_up_after_one_round_if_the_tail_is_long(monkeypatch):
-    monkeypatch.setattr("gpupca._plan.plan.FRACTION_MARGIN", 0)
-    rounds = []
-    monkeypatch.setattr(
-        eigen, "leading_pairs", lambda *a, **k: rounds.append(a[3]) or pairs(*a, **k)
-    )
-    X = decaying(1500, 1200, "float32")
-    with threadpool_limits(1):
-        model = gpupca.PCA(0.97, device="cpu").fit(X)
-    assert (rounds, model.solver_) == ([16], "covariance_eigh")
-    assert_accurate(model, X)
