@@ -15,7 +15,7 @@ from .timing import duration
 
 @pytest.fixture
 def record(report):
-    def add(job, mine, name, peer, target, right):
+    def add(job, mine, name, peer, right):
         report(
             "Large data",
             job=job,
@@ -25,7 +25,6 @@ def record(report):
             its_time=duration(peer.seconds),
             its_error=f"{data.variance_error(peer.result, right):.0e}",
             ratio=f"{peer.seconds / mine.seconds:.2f}x",
-            target=f"{target}x",
         )
         assert data.variance_error(mine.result, right) < 1e-4
 
@@ -33,11 +32,11 @@ def record(report):
 
 
 @pytest.mark.parametrize(
-    ("shape", "batch", "count", "target"),
-    [((200_000, 256), 5000, 20, 10), ((2_000, 256 * 256), 200, 50, 2)],
+    ("shape", "batch", "count"),
+    [((200_000, 256), 5000, 20), ((2_000, 256 * 256), 200, 50)],
     ids=["tall", "wide"],
 )
-def test_partial_fit(race, record, size, shape, batch, count, target):
+def test_partial_fit(race, record, size, shape, batch, count):
     X = data.factors(*size(*shape))
 
     def stream(model):
@@ -50,7 +49,7 @@ def test_partial_fit(race, record, size, shape, batch, count, target):
         {"peer": lambda: stream(sklearn.decomposition.IncrementalPCA(count))},
     )
     job = f"partial_fit {shape[0]:,}×{shape[1]:,} in batches of {batch:,}, k={count}"
-    record(job, mine, "scikit-learn", others["peer"], target, data.reference_variances(X, count))
+    record(job, mine, "scikit-learn", others["peer"], data.reference_variances(X, count))
 
 
 def test_memory_map(race, record, report, size, tmp_path):
@@ -69,7 +68,6 @@ def test_memory_map(race, record, report, size, tmp_path):
             mine,
             "itself, in memory",
             others["peer"],
-            0.8,
             right,
         )
         for name, X in (("8 GB", mapped), ("0.8 GB", mapped[: len(mapped) // 10])):
@@ -101,4 +99,4 @@ def test_dask(race, record, size):
             {"peer": lambda: peer.PCA(20).fit(rows).explained_variance_},
         )
     job = "Dask 2,000,000×256, k=20, two workers"
-    record(job, mine, "dask-ml", others["peer"], 5, data.reference_variances(X, 20))
+    record(job, mine, "dask-ml", others["peer"], data.reference_variances(X, 20))

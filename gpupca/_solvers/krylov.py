@@ -20,7 +20,7 @@ from .remainder import remainder_by_difference, with_remainder
 def krylov(runner: Runner, options: Options, step: Step) -> Solved | Shortfall:
     """Run block Lanczos on ``Z.T @ (Z @ V)``, never forming a square matrix.
 
-    Each product is one pass of 4 operations for each stored value and vector. Five to fifteen are
+    Each product is one pass of 4 operations for each stored value and vector. Five to forty are
     usual, more on a flat spectrum. Memory is a small multiple of k vectors.
     """
     data = read_matrix(runner, options, step)
