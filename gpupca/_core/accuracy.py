@@ -61,8 +61,7 @@ class Tolerance:
 
     def count_trusted(self, values: Host, error: Host | float, top: float) -> int:
         """Count the leading eigenvalues that stay in bounds when they are off by `error`."""
-        doubtful = error > self.variance(values, top)
-        return int(doubtful.argmax()) if doubtful.any() else len(values)
+        return _count_before_first(error > self.variance(values, top))
 
 
 PROMISE: dict[Precision, Tolerance] = {
@@ -71,6 +70,10 @@ PROMISE: dict[Precision, Tolerance] = {
 }
 #: With no second pass, an iteration is driven until its variances are as good as a direct solver's.
 ONE_PASS = Tolerance(singular=1e-15, singular_floor=0, axis=1e-9, axis_floor=1e-14)
+
+
+def _count_before_first(doubtful: Host) -> int:
+    return int(doubtful.argmax()) if doubtful.any() else len(doubtful)
 
 
 def smallest_positive(values: Host) -> float:
@@ -324,8 +327,7 @@ def is_graded(squares: Host) -> bool:
 def count_resolved(values: Host, errors: Host, drawn_squares: Host, promise: Precision) -> int:
     """Count the leading values that are told from 0 as well as if no column were larger."""
     floor = PROMISE[promise].singular_floor ** 2 * drawn_squares
-    doubtful = errors > np.maximum(GRADED_ERROR * values, floor)
-    return int(doubtful.argmax()) if doubtful.any() else len(values)
+    return _count_before_first(errors > np.maximum(GRADED_ERROR * values, floor))
 
 
 def eigh_error(top: float) -> float:

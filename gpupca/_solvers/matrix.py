@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -127,7 +127,7 @@ class DataMatrix:
 
     def means_left_in(self) -> Host:
         """Return the sum of squares that each column's mean adds to `normal_product`."""
-        mean = self.stats.scaled(self.stats.mean * ~self._large_means)
+        mean = self.stats.scaled(self.stats.mean * ~self._large_means())
         return np.square(mean) * self.stats.moments.weight
 
     def spiky_energy(self, energy: Array) -> Host | None:
@@ -152,7 +152,6 @@ class DataMatrix:
         chunk_rows = self.backend.longest_scatter_chunk(moments.count, self.order)
         return accuracy.outlier_factors(moments.peak * chunk_rows, moments.energy)
 
-    @cached_property
     def _large_means(self) -> Host:
         stats = self.stats
         return accuracy.large_means(
@@ -174,7 +173,7 @@ class DataMatrix:
         the tile dense.
         """
         stats, axis, dense = self.stats, int(self.transposed), dense or width is None
-        shifted = dense or (exact and self.runner.source.density is None) or self._large_means
+        shifted = dense or (exact and self.runner.source.density is None) or self._large_means()
         centring = Centring.split(
             stats.anchor, stats.offset, stats.exact_scale, self.precision, shifted
         )
