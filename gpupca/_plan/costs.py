@@ -48,6 +48,9 @@ PRODUCTS_PER_BLOCK, PRODUCTS_TO_CONVERGE = 1.6, 2.2
 FLOAT64_DIGITS = 1.75
 #: Sparse counts have flatter spectra, and take this many times the products.
 SPARSE_PRODUCTS = 2
+#: The further down a spectrum, the closer its values lie, and the likelier is a second try. The
+#: time grows by this many times the share of the pairs that is wanted.
+CROWDING = 4
 #: Its convergence tests may take this share of its time, and are at most so many products apart.
 TEST_SHARE, LONGEST_STRIDE = 1 / 8, 6
 
@@ -99,7 +102,7 @@ def iteration(
         test = eigh_seconds(rates, int(basis), int(basis))
         stride = max(1, min(LONGEST_STRIDE, round(test / TEST_SHARE / each)))
         schedule = Schedule(width, allowance / each, stride, options.most_products)
-        return schedule, products * each + 2 * test
+        return schedule, (1 + CROWDING * count / order) * (products * each + 2 * test)
 
     widest = count + options.oversamples
     if options.most_products is not None:

@@ -21,7 +21,7 @@ KRYLOV_WIDE = 2
 #: far more components than the first guess.
 FRACTION_MARGIN = 10
 #: On sparse data, whose tail is often flat, a near tie goes to the solver that cannot stall.
-SPARSE_MARGIN = 1.25
+SPARSE_MARGIN = 1.5
 #: Sparse rows of uneven lengths have this many times the products of even ones.
 UNEVEN_ROWS = 1.3
 #: When it is named, it gives way only after this many times a direct solver's time, or one second.

@@ -29,6 +29,7 @@ def names(job, rates=CPU, memory=20 * GB):
     [
         (job_of(10**6, 128, 16, "float32"), "covariance_eigh"),
         (job_of(30_000, 1536, 0.95, "float32"), "covariance_eigh"),
+        (job_of(2600, 1700, 450, "float32"), "covariance_eigh"),
         (job_of(1000, 50_000, 20, "float64"), "gram_eigh"),
         (job_of(103, 207_400, None, "float32"), "gram_eigh"),
         (job_of(10_000, 10_000, 20, "float32"), "krylov"),
