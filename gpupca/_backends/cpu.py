@@ -2,9 +2,11 @@
 
 import math
 import threading
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -45,7 +47,7 @@ class CpuBackend(Backend):
 
     xp: Any = np
     device, name = "cpu", "cpu"
-    exact_float32 = True
+    exact_float32 = matmul_takes_out = True
     tuning = Tuning(
         block_bytes=1 << 25,
         chunk_bytes=1 << 22,
@@ -114,7 +116,10 @@ class CpuBackend(Backend):
         resident: bool,
     ) -> Generator[T, None, None]:
         # Blocks on a GPU must be fetched on the caller's own stream.
-        if not long or resident or self.workers() == 1:
+        threaded = long and not resident and self.workers() > 1
+        if threaded:  # A stream counts as long until it turns out to be one block.
+            threaded, reads = _has_several(reads)
+        if not threaded:
             yield from super().run(function, reads, long=long, resident=resident)
             return
 
@@ -253,9 +258,12 @@ class CpuBackend(Backend):
         return _in_runs(partial(np.einsum, "rij,rij->rj"), rows, rows, SQUARES_RUN)
 
     def row_squares(self, rows: Array) -> Array:
-        if rows.flags.c_contiguous and rows.shape[1] <= LONGEST_DOT:
+        if not rows.flags.c_contiguous:
+            return super().row_squares(rows)
+        if rows.shape[1] <= LONGEST_DOT:
             return np.vecdot(rows, rows)
-        return super().row_squares(rows)
+        parts = (rows[:, span] for span in spans(rows.shape[1], LONGEST_DOT))
+        return np.sum([np.vecdot(part, part) for part in parts], axis=0, dtype=float)
 
     def triangle(self, rows: Array) -> Array:
         return np.linalg.qr(rows, mode="r")
@@ -267,6 +275,14 @@ class CpuBackend(Backend):
                 if found := lapack.leading_eigh(matrix, count):
                     return found
         return lapack.full_eigh(matrix, count)
+
+
+def _has_several(reads: Iterable[Read]) -> tuple[bool, Iterator[Read]]:
+    """Tell whether there is more than one read, and return them all."""
+    reads = iter(reads)
+    first = deque(islice(reads, 2))
+    # They leave the queue as they are taken, or their blocks would be held to the end.
+    return len(first) > 1, chain((first.popleft() for _ in range(len(first))), reads)
 
 
 def _in_runs(reduce: Callable[[Host, Host], Host], left: Host, right: Host, run: int) -> Array:

@@ -15,6 +15,8 @@ from .tiles import Centring, Tile
 
 #: Axes this close to orthonormal are so but for their rounding.
 ORTHONORMAL = 1e-4
+#: In a unit between these, squares are far inside float32's range. Rows then need no rescaling.
+PLAIN_UNITS = 1e-6, 1e4
 
 
 def squared_errors(
@@ -147,7 +149,11 @@ def _distances(
     beyond_mixing = faint and smallest < accuracy.BEYOND_MIXING * float(model.variances.max())
     twice = beyond_mixing and _is_orthonormal(model.axes)
     precision = "float64" if faint else safe_precision(model, precision)
-    scale = unit * (np.ones(n_columns) if model.scale is None else model.scale)
+    scale, left_to_divide = model.scale, 1.0
+    if scale is None and PLAIN_UNITS[0] < unit < PLAIN_UNITS[1]:
+        left_to_divide = float(unit) ** 2
+    else:
+        scale = unit * (np.ones(n_columns) if scale is None else scale)
     centring = Centring.split(model.mean, None, scale, precision).on(backend)
     axes = backend.asarray(_exact_axes(model) if faint else model.axes, precision)
     weights = None if score_weights is None else backend.asarray(score_weights, precision)
@@ -163,6 +169,6 @@ def _distances(
             if twice:  # Or the rounding of the largest columns would swamp the others.
                 residuals -= (residuals @ axes.T) @ axes
             total = total + backend.row_squares(residuals)
-        return total
+        return total / left_to_divide
 
     return distances

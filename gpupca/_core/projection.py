@@ -1,6 +1,7 @@
 """One model as functions of rows. Each is prepared once for a back end, then applied to chunks."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import reduce
 from operator import matmul
 from typing import TypeAlias
@@ -8,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from .._arrays.types import Array, Host, Precision
-from . import accuracy, sparse
+from . import accuracy
 from .backend import Backend
 from .model import Model
 from .tiles import Centring, Tile
@@ -25,15 +26,37 @@ FEW_VALUES, FEW_MODELS = 1 << 16, 16
 MANY_VALUES = 1 << 62
 
 
+@dataclass(frozen=True)
+class Expansion:
+    """The row function ``scores(rows) @ matrix + shift``, which can write its result in place."""
+
+    backend: Backend
+    scores: RowFunction
+    matrix: Array
+    shift: Array | None = None
+
+    def __call__(self, rows: Array, out: Array | None = None) -> Array:
+        scores = self.scores(rows)
+        if out is None or out.dtype != self.matrix.dtype:
+            result = scores @ self.matrix
+        else:
+            result = self.backend.xp.matmul(scores, self.matrix, out=out)
+        if self.shift is not None:
+            result += self.shift
+        return result
+
+
 def scores(model: Model, backend: Backend, precision: Precision, n_values: int) -> RowFunction:
     """Prepare `transform`."""
     precision, (mean, matrices) = safe_precision(model, precision), encoding(model, n_values)
     shifted = n_values < FEW_VALUES or has_large_mean(model, n_values)
     centring = Centring.split(mean, None, None, precision, shifted).on(backend)
-    first, *others = [backend.asarray(matrix.T, precision).T for matrix in matrices]
-    return lambda rows: reduce(
-        matmul, others, Tile(backend, rows, centring, precision).times(first)
-    )
+    axes, *rotation = [backend.asarray(matrix.T, precision).T for matrix in matrices]
+
+    def project(rows: Array) -> Array:
+        return Tile(backend, rows, centring, precision).times(axes)
+
+    return Expansion(backend, project, rotation[0]) if rotation else project
 
 
 def reconstructions(
@@ -41,14 +64,12 @@ def reconstructions(
 ) -> RowFunction:
     """Prepare `inverse_transform`."""
     precision, (shift, factors) = safe_precision(model, precision), decoding(model, n_values)
-    mean, *matrices = [backend.asarray(part, precision) for part in (shift, *factors)]
+    mean, *rotation, axes = [backend.asarray(part, precision) for part in (shift, *factors)]
 
-    def reconstruct(scores: Array) -> Array:
-        rows = reduce(matmul, matrices, sparse.subtract(backend, scores, None, precision))
-        rows += mean
-        return rows
+    def unrotated(scores: Array) -> Array:
+        return reduce(matmul, rotation, backend.subtract(backend.densify(scores), None, precision))
 
-    return reconstruct
+    return Expansion(backend, unrotated, axes, mean)
 
 
 def encoding(model: Model, n_values: int) -> tuple[Host, list[Host]]:

@@ -34,6 +34,8 @@ class Scheduling(ABC):
     device: Any = None
     name = ""
     exact_float32 = False
+    #: Whether `xp.matmul` can write into an array, which the Array API does not promise.
+    matmul_takes_out = False
     tuning = Tuning()
     #: What to try when the device's memory is short, besides a smaller job.
     memory_advice = ""

@@ -15,7 +15,7 @@ from .._core import accuracy, sparse, tiles
 from .._core.backend import Backend
 from .._core.blocks import NonFiniteError
 from .._core.imputation import Fill
-from .._core.projection import MANY_VALUES, Prepare, RowFunction
+from .._core.projection import MANY_VALUES, Expansion, Prepare, RowFunction
 from .._sources import checks
 from .._sources.arrays import ArraySource
 from .._sources.source import Source
@@ -213,11 +213,17 @@ class Runner:
             n_rows, precision = block.shape[0], self._precision_of(block)
             target = whole if writer else backend.empty((n_rows, *row_shape), precision)
             start, function = span.start if writer else 0, function_for(precision)
+            home = writer or backend
+            in_place = type(function) is Expansion and home is backend and home.matmul_takes_out
             for tile in tiles.cut_to_apply(backend, block, width, dense=not row_shape):
                 rows = block if tile.stop - tile.start == n_rows else block[tile, :]
                 first_row = self._first_row + span.start + tile.start
-                result = self._applied(function, rows, precision, first_row, writer or backend)
-                target[start + tile.start : start + tile.stop, ...] = result
+                place = slice(start + tile.start, start + tile.stop), ...
+                view = target[place] if in_place else None
+                apply = partial(function, out=view) if in_place else function  # type: ignore[call-arg]
+                result = self._applied(apply, rows, precision, first_row, home)
+                if result is not view:
+                    target[place] = result
             return target
 
         operations = 2 * (width if row_shape else source.n_columns // 4)
@@ -254,13 +260,13 @@ class Runner:
         return isinstance(source, ArraySource) and tracing.needs_gradient(example)
 
     def _whole_sparse_matrix(self, width: int) -> Array | None:
+        """Return a sparse input that is best multiplied where it is, in one product."""
         source, backend = self.source, self.backend
         if source.density is None or source.gaps is not None:
             return None
-        stays = backend.keeps_sparse(source.example) and not backend.downloads_results(
-            source.example
-        )
-        return source.for_one_product(width) if stays else None
+        if backend.downloads_results(source.example) or not backend.keeps_sparse(source.example):
+            return None
+        return source.for_one_product(width)
 
     def _map_whole(self, prepare: Prepare, matrix: Array) -> Array:
         backend, example, precision = self.backend, self.source.example, self.precision

@@ -51,6 +51,11 @@ def test_eight_threads_at_once():
             assert_accurate(model, X)
 
 
+def test_a_short_stream_starts_no_thread(monkeypatch):
+    monkeypatch.setattr(threads, "Pool", None)
+    assert_accurate(gpupca.PCA(3, device="cpu").fit(iter([X[:50], X[50:90]])), X[:90])
+
+
 def test_joblib_workers():
     for model in joblib.Parallel(2)(joblib.delayed(fit)(solver) for solver in SOLVERS[:2]):
         assert_accurate(model, X)

@@ -53,6 +53,7 @@ class CudaBackend(Backend):
     """One GPU. Work is queued on the caller's current stream."""
 
     xp = compat
+    matmul_takes_out = True
     # `block_bytes` sees to the merges, so that every pass cuts the same blocks.
     tuning = Tuning(block_bytes=1 << 29, chunk_bytes=1 << 29, merge_rows=1)
     memory_advice = cuda.SHORT_OF_MEMORY

@@ -1,0 +1,31 @@
+"""Row methods on wide rows, whose results are written in place and summed in parts."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import gpupca
+
+from ..memory import peak_bytes
+from ..reference import decaying
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e-3, 1, 1e3, 1e9])
+def test_errors_and_likelihoods_of_long_rows_are_right_in_any_unit(backend, unit):
+    X = (decaying(30, 9000) * unit).astype("f4")
+    model = backend.fit(X, 3)
+    rows, axes = X - model.mean_, model.components_.astype(float)
+    scores = rows @ axes.T
+    errors = ((rows - scores @ axes) ** 2).sum(axis=1)
+    assert_allclose(backend.call(model.reconstruction_error, X), errors, rtol=2e-5)
+    variances, noise = model.explained_variance_.astype(float), float(model.noise_variance_)
+    distances = errors / noise + (scores**2 / variances).sum(axis=1)
+    constant = np.log(variances).sum() + 8997 * np.log(noise) + 9000 * np.log(2 * np.pi)
+    found = backend.call(model.score_samples, X)
+    assert_allclose(found, -(distances + constant) / 2, rtol=2e-5)
+
+
+def test_a_reconstruction_needs_no_memory_beside_its_result():
+    X = decaying(200, 9000, "float32")
+    model = gpupca.PCA(3, device="cpu").fit(X)
+    assert peak_bytes(model.inverse_transform, model.transform(X)) < 1.1 * X.nbytes
