@@ -17,6 +17,7 @@ from ._core.moments import Moments, noise_directions
 from ._core.spectrum import Shortfall, orient
 from ._core.stats import ColumnStats
 from ._plan.columns import LiveColumns
+from ._plan.costs import SPARSE_READ
 from ._plan.options import Options, SolverName
 from ._plan.plan import Step, expected_seconds, plan_for
 from ._runners import kept, open_runner
@@ -90,7 +91,8 @@ def runner_to_fit(
 ) -> Runner:
     """Choose the device. With "auto", host data goes to a GPU if the planner expects a gain."""
     job, order = None, min(description.n_rows, description.n_columns)
-    if repeats * description.n_stored() * order >= FEWEST_GPU_OPERATIONS:
+    slowness = 1 if description.density is None else SPARSE_READ
+    if repeats * slowness * description.n_stored() * order >= FEWEST_GPU_OPERATIONS:
         # A share of the variance may need any number of components, so it is timed as all.
         timed = replace(options, n_components=None) if options.fraction else options
         job = Job(

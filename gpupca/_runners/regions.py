@@ -6,7 +6,7 @@ import posixpath
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -94,6 +94,9 @@ def _identity(path: str | Path) -> Hashable | None:
 class Maps:
     """The files behind this process's memory, as they are at one moment."""
 
+    def __init__(self) -> None:
+        self._listed = cache(_listed_maps)
+
     def in_file(self, array: Array, *, written: bool) -> Iterator[Region]:
         """Yield the part of a file that an array shows or, if `written`, that it would change."""
         if owns_memory(array):
@@ -108,21 +111,21 @@ class Maps:
                     start = owner.offset + region.start - owner.ctypes.data
                     yield replace(region, space=file, start=start)
                 return
-        for mapped, shared, offset, inode, path in self._listed:
+        for mapped, shared, offset, inode, path in self._listed():
             if region.start in mapped and (shared or not written):
                 start = offset + region.start - mapped.start
                 yield replace(region, space=_identity(path) or inode, start=start)
 
-    @cached_property
-    def _listed(self) -> list[tuple[range, bool, int, str, str]]:
-        """Ask Linux for the maps that NumPy did not make: PyTorch's, Arrow's and shared memory."""
-        listed = []
-        with suppress(OSError):
-            for line in os.fsdecode(Path("/proc/self/maps").read_bytes()).splitlines():
-                span, access, offset, disk, inode, *path = line.split(maxsplit=5)
-                if inode != "0" and path:
-                    first, last = (int(address, 16) for address in span.split("-"))
-                    shared = access.endswith("s")
-                    name = f"{disk} {inode}"  # All that is left of a deleted file.
-                    listed.append((range(first, last), shared, int(offset, 16), name, path[0]))
-        return listed
+
+def _listed_maps() -> list[tuple[range, bool, int, str, str]]:
+    """Ask Linux for the maps that NumPy did not make: PyTorch's, Arrow's and shared memory."""
+    listed = []
+    with suppress(OSError):
+        for line in os.fsdecode(Path("/proc/self/maps").read_bytes()).splitlines():
+            span, access, offset, disk, inode, *path = line.split(maxsplit=5)
+            if inode != "0" and path:
+                first, last = (int(address, 16) for address in span.split("-"))
+                shared = access.endswith("s")
+                name = f"{disk} {inode}"  # All that is left of a deleted file.
+                listed.append((range(first, last), shared, int(offset, 16), name, path[0]))
+    return listed

@@ -30,11 +30,13 @@ class ChunkedSource(Source):
     #: Whether worker threads may read. If not, the caller's thread reads for them.
     threadsafe: bool = True
     #: The free bytes when it was prepared, so that every pass cuts the same blocks.
-    free_at_start: float = 0
+    free_at_start: float = math.inf
 
     def prepared(self, backend: Backend, axis: int) -> Self:
-        chunked = self.alignment[axis] > 1
-        return replace(self, free_at_start=memory.host_memory()) if chunked else self
+        is_small = self._bytes(self.length(axis) or 0, axis) < SLAB_SHARE * memory.NEGLIGIBLE_BYTES
+        if is_small or self.alignment[axis] == 1:
+            return self
+        return replace(self, free_at_start=memory.host_memory())
 
     def blocks(self, backend: Backend, size: int, axis: int) -> Iterable[Read]:
         if self._blocks_can_hold_chunks(backend, size, axis):
