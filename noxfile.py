@@ -11,6 +11,8 @@ import nox
 
 nox.options.sessions = ["lint", "tests"]
 PROJECT = nox.project.load_toml("pyproject.toml")
+#: It is for tuning, and none of its figures is published.
+PLANNER = "benchmarks/test_planner.py"
 IN_PARALLEL = ("-n", "2", "--dist", "worksteal")
 
 
@@ -34,8 +36,7 @@ def bench(session):
     session.install("-e", ".[test]", *nox.project.dependency_groups(PROJECT, "peers"))
     # These hold OpenBLAS to an older kernel, where they are set.
     unset = {"OPENBLAS_CORETYPE": None, "OPENBLAS_L2_SIZE": None}
-    unpublished = [f"--ignore=benchmarks/test_{name}.py" for name in ("gpu", "planner")]
-    targets = session.posargs or ["benchmarks", *unpublished]
+    targets = session.posargs or ["benchmarks", "-m", "not cuda", "--ignore", PLANNER]
     session.run("pytest", "--benchmark-quiet", *targets, env=unset)
 
 
@@ -43,7 +44,7 @@ def bench(session):
 def gpu(session):
     """Run the CUDA tests and then the GPU benchmark, in an environment that has CuPy."""
     options = ["--require-cuda", "-m", "cuda", "--benchmark-quiet"]
-    session.run(sys.executable, "-m", "pytest", *options, "tests", "benchmarks/test_gpu.py")
+    session.run(sys.executable, "-m", "pytest", *options, "tests", "benchmarks")
 
 
 @nox.session(python=False)

@@ -4,16 +4,18 @@ import importlib.metadata
 import json
 import os
 import platform
+import sys
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 from threadpoolctl import threadpool_info
 
 from gpupca._backends import simd
 
-from . import timing
+from . import data, timing
 
 TABLES = defaultdict(list)
 LIBRARIES = [
@@ -50,6 +52,24 @@ def race(benchmark, small, monkeypatch):
     return partial(
         timing.race, benchmark, rounds=1 if small else 5, pause=0 if small else timing.PAUSE
     )
+
+
+@pytest.fixture
+def wait(cupy, request, small):
+    """Drains the GPU's queue. Without one, a benchmark that asks for it only checks itself."""
+    if request.config.cuda != "gpu" and not small:
+        pytest.skip("needs a GPU")
+    yield lambda: cupy.cuda.Device().synchronize()
+    cupy.get_default_memory_pool().free_all_blocks()
+    if "torch" in sys.modules:
+        sys.modules["torch"].cuda.empty_cache()
+
+
+@pytest.fixture
+def device_factors(cupy, small):
+    """Makes `data.factors` on the GPU. The stand-in has no random numbers."""
+    xp = np if small else cupy
+    return lambda *arguments: cupy.asarray(data.factors(*arguments, xp=xp))
 
 
 @pytest.fixture

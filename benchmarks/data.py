@@ -8,14 +8,16 @@ import scipy.sparse.linalg
 from tests.reference import BOUNDS
 
 
-def factors(rows, columns, dtype="float32", *, decay=0.5, noise=0.3, rank=256, seed=0, out=None):
+def factors(
+    rows, columns, dtype="float32", *, decay=0.5, noise=0.3, rank=256, seed=0, out=None, xp=np
+):
     """Random orthogonal factors with deviations 10 / i**decay, plus noise and means near ±3."""
-    rng = np.random.default_rng(seed)
+    rng = xp.random.default_rng(seed)
     rank = min(rank, columns)
-    axes = np.linalg.qr(rng.standard_normal((columns, rank)))[0].T
-    axes = (axes * (10 / np.arange(1, rank + 1) ** decay)[:, None]).astype(dtype)
+    axes = xp.linalg.qr(rng.standard_normal((columns, rank)))[0].T
+    axes = (axes * (10 / xp.arange(1, rank + 1) ** decay)[:, None]).astype(dtype)
     mean = (3 * rng.standard_normal(columns)).astype(dtype)
-    X = np.empty((rows, columns), dtype) if out is None else out
+    X = xp.empty((rows, columns), dtype) if out is None else out
     for part in parts(rows, columns):
         count = part.stop - part.start
         block = rng.standard_normal((count, rank), dtype) @ axes + mean
@@ -72,12 +74,19 @@ def variance_error(found, right):
     return float(np.abs(found / right[..., : found.shape[-1]] - 1).max())
 
 
+def assert_variances(found, right):
+    """Assert docs/accuracy.md's bound on the singular values, given the reference variances."""
+    rtol, floor = BOUNDS[found.dtype.name][:2]
+    singular = np.sqrt(np.maximum(right[..., : found.shape[-1]], 0))
+    errors = np.abs(np.sqrt(found.astype(float)) - singular)
+    assert (errors <= rtol * singular + floor * singular[..., :1]).all()
+
+
 def assert_promise(model, X, right):
-    """Assert docs/accuracy.md's bounds, given the reference variances."""
-    rtol, a, r, b = BOUNDS[model.components_.dtype.name]
+    """Assert that bound, and the one on the axes."""
+    assert_variances(model.explained_variance_, right)
+    r, b = BOUNDS[model.components_.dtype.name][2:]
     variances, axes = model.explained_variance_.astype(float), model.components_.T.astype(float)
-    singular = np.sqrt(right[: len(variances)])
-    assert (np.abs(np.sqrt(variances) - singular) <= rtol * singular + a * singular[0]).all()
     cuts = parts(*X.shape)
     mean = sum(X[part].astype(float).sum(axis=0) for part in cuts) / X.shape[0]
     product = 0

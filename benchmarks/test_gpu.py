@@ -2,42 +2,43 @@
 
 import time
 from collections import defaultdict
-from functools import partial
-from importlib.util import find_spec
+from functools import cache
 
 import numpy as np
 import pytest
-import sklearn
-import sklearn.decomposition
 
 import gpupca
-from gpupca._arrays.interchange import to_host
 from gpupca._solvers import covariance, gram
 from gpupca._solvers.matrix import DataMatrix
 
-from . import data, peers
-from .timing import Entry, duration, standings
+from . import data, peers, real
+from .gpu_peers import cuml_algorithm, estimator, gpu_peers
+from .timing import Entry, duration, ratio, standings
 
 COUNT = 50
-# Rows, columns, dtype, whether it is fit_transform of NumPy data, and the least ratio.
+# Rows, columns, dtype, and whether it is fit_transform of NumPy data.
 FITS = [
-    (1_000_000, 128, "float32", False, "1.5x"),
-    (1_000_000, 1_024, "float32", False, "3x"),
-    (200_000, 4_096, "float32", False, "2x; 5x cuML's algorithm"),
-    (4_000, 200_000, "float32", False, "2x"),
-    (1_000_000, 1_024, "float32", True, "3x"),
-    (1_000_000, 1_024, "float64", False, "1.3x"),
+    (1_000_000, 128, "float32", False),
+    (200_000, 512, "float32", False),
+    (1_000_000, 1_024, "float32", False),
+    (200_000, 4_096, "float32", False),
+    (4_000, 200_000, "float32", False),
+    (1_000_000, 1_024, "float32", True),
+    (1_000_000, 1_024, "float64", False),
 ]
+PIXELS = {
+    "Fashion-MNIST": real.fashion_mnist,
+    "photo patches": lambda: real.colour_patches(16, 400_000),
+    "large photo patches": lambda: real.colour_patches(96, 3_000),
+}
+REAL = [(name, "float32", count) for name in PIXELS for count in (50, 0.95)]
+REAL += [("Fashion-MNIST", "float32", None), ("photo patches", "float32", None)]
+REAL += [("Fashion-MNIST", "uint8", 50), ("photo patches", "uint8", 50)]
 
 
-@pytest.fixture
-def wait(cupy, request, small):
-    if request.config.cuda != "gpu" and not small:
-        pytest.skip("needs a GPU")
-    yield lambda: cupy.cuda.Device().synchronize()
-    cupy.get_default_memory_pool().free_all_blocks()
-    if find_spec("torch") and peers.torch_device() == "cuda":
-        pytest.importorskip("torch").cuda.empty_cache()
+@cache
+def pixels(name):
+    return PIXELS[name]()
 
 
 def best_of(call, wait):
@@ -46,81 +47,11 @@ def best_of(call, wait):
     return min(entry.run(wait) for _ in range(3))
 
 
-def upload(cupy, X):
-    """Copy in parts, since one `asarray` would pin a buffer of the whole size and keep it."""
-    rows = cupy.empty(X.shape, X.dtype)
-    for part in data.parts(*X.shape):
-        rows[part] = cupy.asarray(X[part])
-    return rows
-
-
 def reference_variances(cupy, X):
     centred = X.astype(float)
     centred -= centred.mean(axis=0)
     matrix = centred.T @ centred if X.shape[0] >= X.shape[1] else centred @ centred.T
     return cupy.linalg.eigvalsh(matrix).get()[::-1] / (len(X) - 1)
-
-
-def cuml_algorithm(cupy, X, count, project=False):
-    """The steps of cuML's `PCA.fit`, in CuPy."""
-    rows = cupy.array(X, order="F")
-    if not cupy.isfinite(rows.sum()):
-        raise ValueError("not finite")
-    mean = rows.mean(axis=0)
-    rows -= mean
-    values, vectors = cupy.linalg.eigh(rows.T @ rows / (len(X) - 1))
-    if project:
-        (rows @ vectors[:, -count:]).get()
-    rows += mean
-    return values[::-1][:count].get()
-
-
-def plain_cupy(cupy, X, count, project=False):
-    """What a user would write: subtract the mean, multiply on the shorter side, and call `eigh`."""
-    rows = cupy.asarray(X)
-    rows = rows - rows.mean(axis=0)
-    tall = rows.shape[0] >= rows.shape[1]
-    values, vectors = cupy.linalg.eigh(rows.T @ rows if tall else rows @ rows.T)
-    axes = vectors[:, -count:] if tall else rows.T @ (vectors[:, -count:] / values[-count:] ** 0.5)
-    (rows @ axes if project else axes).get()
-    return values[::-1][:count].get() / (len(X) - 1)
-
-
-def estimator(make, X, project):
-    def call():
-        model = make()
-        to_host(model.fit_transform(X)) if project else model.fit(X)
-        return to_host(model.explained_variance_)
-
-    return call
-
-
-def gpu_peers(cupy, host, given, count, error_of):
-    found, project, narrow = {}, given is host, host.shape[1] <= 25_000
-    found["plain CuPy"] = lambda: plain_cupy(cupy, given, count, project)
-    if narrow and find_spec("cuml"):
-        import cuml
-
-        found["cuML"] = estimator(lambda: cuml.PCA(n_components=count), given, project)
-    if narrow:
-        found["cuML's algorithm in CuPy"] = lambda: cuml_algorithm(cupy, given, count, project)
-
-    def through_array_api(solver):
-        make = partial(
-            sklearn.decomposition.PCA, count, svd_solver=solver, power_iteration_normalizer="QR"
-        )
-        with sklearn.config_context(array_api_dispatch=True):
-            return estimator(make, cupy.asarray(given), project)()
-
-    for solver in ["randomized"] + ["covariance_eigh"] * narrow:
-        found[f"scikit-learn {solver} on CuPy"] = lambda solver=solver: through_array_api(solver)
-    if find_spec("torch"):
-        import torch
-
-        tensor = host if project else torch.from_numpy(host).to(peers.torch_device())
-        found |= peers.lowrank_peers(tensor, count, error_of, project=project)
-    make = partial(sklearn.decomposition.PCA, count)
-    return found | {"scikit-learn on the CPU": estimator(make, host, project)}
 
 
 def time_stages(call, wait, monkeypatch):
@@ -189,47 +120,66 @@ def test_the_card(cupy, wait, report, small):
 
 @pytest.fixture
 def record(report):
-    def add(job, mine, others, error_of, target):
+    def add(table, job, mine, others, error_of):
         _, lead, details = standings(mine, others, error_of)
-        plain = others.get("plain CuPy")
+        plain = {
+            column: ratio(others[name].seconds, mine.seconds) if name in others else ""
+            for column, name in [
+                ("plain_CuPy", "plain CuPy"),
+                ("in_float64", "plain CuPy in float64"),
+            ]
+        }
         report(
-            "GPU",
+            table,
             job=job,
             gpupca=duration(mine.seconds),
             first_call=duration(mine.first),
             error=f"{error_of(mine.result):.0e}",
-            against_plain_CuPy=f"{plain.seconds / mine.seconds:.2f}x" if plain else "",
+            **plain,
             against_the_fastest_accurate_peer=lead,
-            target=target,
         )
         for row in details:
             report("GPU peers", job=job, **row)
-        assert error_of(mine.result) < 1e-4
 
     return add
 
 
-@pytest.mark.parametrize(("rows", "columns", "dtype", "from_host", "target"), FITS)
-def test_fit(
-    cupy, wait, race, record, report, small, monkeypatch, rows, columns, dtype, from_host, target
-):
+@pytest.fixture
+def race_fit(cupy, wait, race, record, monkeypatch):
     monkeypatch.setenv("SCIPY_ARRAY_API", "1")  # scikit-learn's Array API mode asks for it.
+
+    def run(table, job, X, count, project=False):
+        right = reference_variances(cupy, X)
+        given = X.get() if project else X
+
+        def error_of(found):
+            return data.variance_error(found, right)
+
+        ours = estimator(lambda: gpupca.PCA(count, device="cuda"), given, project)
+        others = gpu_peers(cupy, given, count, error_of, project)
+        mine, others = race(ours, others, wait=wait, pause=0)
+        record(table, job, mine, others, error_of)
+        data.assert_variances(mine.result, right)
+        return ours, given
+
+    return run
+
+
+@pytest.mark.parametrize(("name", "dtype", "count"), REAL)
+def test_real(cupy, race_fit, small, name, dtype, count):
+    X = cupy.asarray(real.colour_patches(5, 400) if small else pixels(name))
+    X = X if dtype == "uint8" else real.unit_range(X)
+    job = "{}, {:,}×{:,} {}, k={}".format(name, *X.shape, dtype, count or "all")
+    race_fit("GPU, real data", job, X, count)
+
+
+@pytest.mark.parametrize(("rows", "columns", "dtype", "from_host"), FITS)
+def test_fit(
+    wait, race_fit, report, device_factors, small, monkeypatch, rows, columns, dtype, from_host
+):
     shape = ((2000, 96) if rows > columns else (96, 2000)) if small else (rows, columns)
-    host = data.factors(*shape, dtype)
-    given = upload(cupy, host)
-    right = reference_variances(cupy, given)
-    given = host if from_host else given
-
-    def error_of(found):
-        return data.variance_error(found, right)
-
-    ours = estimator(lambda: gpupca.PCA(COUNT, device="cuda"), given, from_host)
-    others = gpu_peers(cupy, host, given, COUNT, error_of)
-    mine, others = race(ours, others, wait=wait, pause=0)
-    job = f"{rows:,}×{columns:,} {dtype}, " + (
-        "fit_transform of NumPy" if from_host else "on the device"
-    )
-    record(job, mine, others, error_of, target)
+    job = f"{rows:,}×{columns:,} {dtype}" + ", fit_transform of NumPy" * from_host
+    ours, given = race_fit("GPU", job, device_factors(*shape, dtype), COUNT, from_host)
 
     from gpupca._backends.cuda import pool
 
@@ -237,44 +187,46 @@ def test_fit(
     with monkeypatch.context() as patch:
         patch.setattr(pool, "release", lambda: (held.append(pool._pool.total_bytes()), release()))
         stages = time_stages(ours, wait, monkeypatch)
-    memory, sent = max(held, default=pool.RESERVE), ring_seconds(host, wait) if from_host else 0
+    memory, sent = max(held, default=pool.RESERVE), ring_seconds(given, wait) if from_host else 0
     report(
         "GPU stages",
         job=job,
-        upload_alone=f"{duration(sent)} ({host.nbytes / sent / 1e9:.1f} GB/s)" if sent else "",
+        upload_alone=f"{duration(sent)} ({given.nbytes / sent / 1e9:.1f} GB/s)" if sent else "",
         **{name: duration(stages.get(name, 0)) for name in ("scatter", "eigensolve", "rest")},
         device_memory=f"{memory / 1e9:.2f} GB",
     )
 
 
-def test_stack(cupy, wait, race, record, small):
-    host = data.factors(256 * (8 if small else 10_000), 32).reshape(-1, 256, 32)
-    given, some = cupy.asarray(host), min(len(host), 500)
-    centred = host[:some] - host[:some].mean(axis=1, keepdims=True, dtype=float)
+def test_stack(cupy, wait, race, record, device_factors, small):
+    given = device_factors(256 * (8 if small else 10_000), 32).reshape(-1, 256, 32)
+    host = given[:100].get()
+    some = len(host)
+    centred = host - host.mean(axis=1, keepdims=True, dtype=float)
     right = np.linalg.svd(centred, compute_uv=False) ** 2 / 255
     loops = {
         "cuML's algorithm in CuPy": lambda: [cuml_algorithm(cupy, x, 4) for x in given[:some]],
-        "scikit-learn on the CPU": lambda: [peers.scikit_learn(x, 4)() for x in host[:some]],
+        "scikit-learn on the CPU": lambda: [peers.scikit_learn(x, 4)() for x in host],
     }
     ours = lambda: gpupca.batched_pca(given, 4).explained_variance_[:some].get()  # noqa: E731
     mine, others = race(ours, loops, wait=wait, pause=0)
     for entry in others.values():
-        entry.times = [seconds * len(host) / some for seconds in entry.times]
+        entry.times = [seconds * len(given) / some for seconds in entry.times]
     job = f"10,000 stacked 256×32, k=4, against a loop timed on {some} and scaled"
-    record(job, mine, others, lambda found: data.variance_error(found, right), "20x")
+    record("GPU", job, mine, others, lambda found: data.variance_error(found, right))
+    data.assert_variances(mine.result, right)
 
 
 @pytest.mark.parametrize(
     "shape",
     [(2_000, 30), (500_000, 32), (20_000, 256), (200_000, 256), (20_000, 1_024), (500, 20_000)],
 )
-def test_auto(cupy, wait, race, report, size, shape):
-    X = data.factors(*size(*shape))
+def test_auto(device_factors, wait, race, report, size, shape):
+    X = device_factors(*size(*shape)).get()
     fits = {
         name: lambda name=name: gpupca.PCA(10, device=name).fit(X)
         for name in ("auto", "cpu", "cuda")
     }
-    mine, others = race(fits.pop("auto"), fits, wait=wait)
+    mine, others = race(fits.pop("auto"), fits, wait=wait, rounds=3)
     assert not any(entry.failure for entry in others.values())
     report(
         "device='auto' on host data",

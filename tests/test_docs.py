@@ -54,4 +54,4 @@ def test_the_benchmarks_run_at_small_sizes(tmp_path, request):
     assert run.returncode == 0, run.stdout[-4000:]
     tables = json.loads((tmp_path / "report.json").read_text())["tables"]
     assert len(tables["CPU"]) == 18
-    assert request.config.cuda is None or len(tables["GPU"]) == 7
+    assert request.config.cuda is None or len(tables["GPU"]) == 8
