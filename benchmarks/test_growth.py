@@ -36,6 +36,8 @@ def reading(function):
 
 
 JOBS = {
+    # The yardstick: a larger matrix leaves the cache, and a larger result needs fresh pages.
+    "NumPy's copy": lambda X: X.copy,
     "fit": applying("fit"),
     "fit, pandas": applying("fit", "pandas"),
     "fit, CSR": applying("fit", "CSR"),
@@ -62,7 +64,7 @@ def test_ten_times(race, report, small, job, growth):
     shape = np.minimum(shape, 40) if small else np.array(shape)
     shorter = JOBS[job](data.factors(*shape, rank=40))
     longer = JOBS[job](data.factors(*shape * np.where(np.arange(2) == axis, 10, 1), rank=40))
-    mine, others = race(longer, {"shorter": shorter}, rounds=1 if small else 2)
+    mine, others = race(longer, {"shorter": shorter}, rounds=1 if small else 3)
     report(
         f"At ten times the {growth}",
         job=job,
