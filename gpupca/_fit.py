@@ -91,6 +91,7 @@ def runner_to_fit(
 ) -> Runner:
     """Choose the device. With "auto", host data goes to a GPU if the planner expects a gain."""
     job, order = None, min(description.n_rows, description.n_columns)
+    # A stored sparse value takes as long as several dense ones.
     slowness = 1 if description.density is None else SPARSE_READ
     if repeats * slowness * description.n_stored() * order >= FEWEST_GPU_OPERATIONS:
         # A share of the variance may need any number of components, so it is timed as all.

@@ -15,8 +15,8 @@ from .tiles import Centring, Tile
 
 #: Axes this close to orthonormal are so but for their rounding.
 ORTHONORMAL = 1e-4
-#: In a unit between these, squares are far inside float32's range. Rows then need no rescaling.
-PLAIN_UNITS = 1e-6, 1e4
+#: In a unit between this and 1, rows need no rescaling to keep their squares in float32's range.
+SMALLEST_PLAIN_UNIT = 1e-6
 
 
 def squared_errors(
@@ -150,7 +150,7 @@ def _distances(
     twice = beyond_mixing and _is_orthonormal(model.axes)
     precision = "float64" if faint else safe_precision(model, precision)
     scale, left_to_divide = model.scale, 1.0
-    if scale is None and PLAIN_UNITS[0] < unit < PLAIN_UNITS[1]:
+    if scale is None and SMALLEST_PLAIN_UNIT < unit <= 1:
         left_to_divide = float(unit) ** 2
     else:
         scale = unit * (np.ones(n_columns) if scale is None else scale)

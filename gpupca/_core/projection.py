@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from .._arrays.types import Array, Host, Precision
-from . import accuracy
+from . import accuracy, sparse
 from .backend import Backend
 from .model import Model
 from .tiles import Centring, Tile
@@ -35,15 +35,20 @@ class Expansion:
     matrix: Array
     shift: Array | None = None
 
-    def __call__(self, rows: Array, out: Array | None = None) -> Array:
-        scores = self.scores(rows)
-        if out is None or out.dtype != self.matrix.dtype:
-            result = scores @ self.matrix
-        else:
-            result = self.backend.xp.matmul(scores, self.matrix, out=out)
+    def __call__(self, rows: Array) -> Array:
+        return self._shifted(self.scores(rows) @ self.matrix)
+
+    def can_write_into(self, out: Array) -> bool:
+        return self.backend.matmul_takes_out and bool(out.dtype == self.matrix.dtype)
+
+    def write_into(self, out: Array, rows: Array) -> Array:
+        sparse.matmul_into(self.backend.xp, self.scores(rows), self.matrix, out)
+        return self._shifted(out)
+
+    def _shifted(self, product: Array) -> Array:
         if self.shift is not None:
-            result += self.shift
-        return result
+            product += self.shift
+        return product
 
 
 def scores(model: Model, backend: Backend, precision: Precision, n_values: int) -> RowFunction:
@@ -67,7 +72,7 @@ def reconstructions(
     mean, *rotation, axes = [backend.asarray(part, precision) for part in (shift, *factors)]
 
     def unrotated(scores: Array) -> Array:
-        return reduce(matmul, rotation, backend.subtract(backend.densify(scores), None, precision))
+        return reduce(matmul, rotation, sparse.subtract(backend, scores, None, precision))
 
     return Expansion(backend, unrotated, axes, mean)
 

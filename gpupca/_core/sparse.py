@@ -8,6 +8,14 @@ from .._arrays.types import Array, Host, Precision, is_sparse
 from .backend import Backend
 
 
+def matmul_into(xp: Any, block: Array, matrix: Array, out: Array) -> None:
+    """Set `out` to ``block @ matrix``. Only a dense block can write it there directly."""
+    if is_sparse(block):
+        out[...] = block @ matrix
+    else:
+        xp.matmul(block, matrix, out=out)
+
+
 def subtract(backend: Backend, rows: Array, shift: Array | None, precision: Precision) -> Array:
     """Do as `Backend.subtract`. In CSR rows, only the shifted columns fill in."""
     if not is_sparse(rows):

@@ -213,17 +213,11 @@ class Runner:
             n_rows, precision = block.shape[0], self._precision_of(block)
             target = whole if writer else backend.empty((n_rows, *row_shape), precision)
             start, function = span.start if writer else 0, function_for(precision)
-            home = writer or backend
-            in_place = type(function) is Expansion and home is backend and home.matmul_takes_out
             for tile in tiles.cut_to_apply(backend, block, width, dense=not row_shape):
                 rows = block if tile.stop - tile.start == n_rows else block[tile, :]
                 first_row = self._first_row + span.start + tile.start
-                place = slice(start + tile.start, start + tile.stop), ...
-                view = target[place] if in_place else None
-                apply = partial(function, out=view) if in_place else function  # type: ignore[call-arg]
-                result = self._applied(apply, rows, precision, first_row, home)
-                if result is not view:
-                    target[place] = result
+                place = slice(start + tile.start, start + tile.stop)
+                self._write(function, rows, precision, first_row, writer or backend, target, place)
             return target
 
         operations = 2 * (width if row_shape else source.n_columns // 4)
@@ -279,6 +273,23 @@ class Runner:
             return backend.asarray(function(rows), precision)
         result = self._applied(function, rows, precision, self._first_row, backend)
         return np.ascontiguousarray(backend.to_host(result)) if in_numpy else result
+
+    def _write(
+        self,
+        function: RowFunction,
+        rows: Array,
+        precision: Precision,
+        first_row: int,
+        home: Backend,
+        target: Array,
+        place: slice,
+    ) -> None:
+        """Put the function's result in these rows of `target`, which is where `home` works."""
+        if home is self.backend and type(function) is Expansion and function.can_write_into(target):
+            in_place = partial(function.write_into, target[place, ...])
+            self._applied(in_place, rows, precision, first_row, home)
+        else:
+            target[place, ...] = self._applied(function, rows, precision, first_row, home)
 
     def _applied(
         self,

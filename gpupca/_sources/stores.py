@@ -29,7 +29,8 @@ class ChunkedSource(Source):
 
     #: Whether worker threads may read. If not, the caller's thread reads for them.
     threadsafe: bool = True
-    #: The free bytes when it was prepared, so that every pass cuts the same blocks.
+    #: The free bytes when it was prepared, so that every pass cuts the same blocks. A small or
+    #: unchunked store does not ask.
     free_at_start: float = math.inf
 
     def prepared(self, backend: Backend, axis: int) -> Self:

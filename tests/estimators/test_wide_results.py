@@ -25,6 +25,14 @@ def test_errors_and_likelihoods_of_long_rows_are_right_in_any_unit(backend, unit
     assert_allclose(found, -(distances + constant) / 2, rtol=2e-5)
 
 
+def test_a_far_outlier_has_a_likelihood_if_float32_can_hold_it(backend):
+    X = decaying(300, 20, "float32") * 5e4
+    model, far = backend.fit(X, 4), X[:3].copy()
+    far[1, 3] = 1e20
+    right = model.score_samples(far.astype(float))
+    assert_allclose(backend.call(model.score_samples, far), right, rtol=1e-5)
+
+
 def test_a_reconstruction_needs_no_memory_beside_its_result():
     X = decaying(200, 9000, "float32")
     model = gpupca.PCA(3, device="cpu").fit(X)
