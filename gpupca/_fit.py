@@ -19,7 +19,7 @@ from ._core.stats import ColumnStats
 from ._plan.columns import LiveColumns
 from ._plan.costs import SPARSE_READ
 from ._plan.options import Options, SolverName
-from ._plan.plan import Step, expected_seconds, plan_for
+from ._plan.plan import Step, expected_seconds, plan_for, steps_after
 from ._runners import kept, open_runner
 from ._runners.local import Runner
 from ._solvers.covariance import covariance_eigh
@@ -135,10 +135,8 @@ def try_steps(
 ) -> tuple[Solved, list[dict[str, Any]]]:
     """Try each step in turn, until one meets the accuracy promise. Also return `steps_`."""
     tried: list[dict[str, Any]] = []
-    too_slow = None
-    for step in steps:
-        if step.solver == too_slow:
-            continue
+    while steps:
+        step, *steps = steps
         if not is_worth_trying(step, runner, options):
             tried.append(step_report(step, "skipped"))
             continue
@@ -152,7 +150,7 @@ def try_steps(
             tried.append(step_report(step, "done", passes, operations, result.spectrum.n_refined))
             return result, tried
         tried.append(step_report(step, result.value, passes, operations))
-        too_slow = step.solver if result is Shortfall.PACE else too_slow
+        steps = steps_after(step, result, steps)
     raise MemoryError(
         "The iteration did not converge in the memory that is free, and a direct solver does not "
         "fit. Pass a smaller integer as n_components, or a looser tol."

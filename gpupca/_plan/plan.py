@@ -10,6 +10,7 @@ from typing import NamedTuple
 from .._arrays.memory import NEGLIGIBLE_BYTES, too_large
 from .._arrays.types import BYTES, Precision
 from .._core.backend import Backend
+from .._core.spectrum import Shortfall
 from .._core.tuning import Rates, Tuning
 from .._sources.source import Description
 from . import costs
@@ -116,6 +117,19 @@ def plan(data: Description, options: Options, machine: Machine) -> list[Step]:
     if not steps:
         raise _refusal(data, options, machine, needed)
     return steps
+
+
+def steps_after(failed: Step, shortfall: Shortfall, steps: list[Step]) -> list[Step]:
+    """Return those of the remaining steps that still have a fair chance."""
+    if shortfall is Shortfall.PACE:
+        # An iteration is slow on close variances, which the noise of dithering would mix.
+        return [step for step in steps if step.solver != failed.solver and not step.dithered]
+    if failed.dithered or failed.precision == "float64":
+        return steps
+    steps = [step for step in steps if step.precision == "float64"]
+    # An iteration now has only a float64 direct solver to beat.
+    direct = min((step.seconds for step in steps if step.solver != "krylov"), default=0)
+    return [step._replace(allowance=max(step.allowance, direct)) for step in steps]
 
 
 def expected_seconds(data: Description, options: Options, rates: Rates) -> float:

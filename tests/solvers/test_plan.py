@@ -6,9 +6,10 @@ from threadpoolctl import threadpool_limits
 
 import gpupca
 from gpupca._backends.cuda.hardware import FASTEST
+from gpupca._core.spectrum import Shortfall
 from gpupca._core.tuning import cpu_rates
 from gpupca._plan.options import Options
-from gpupca._plan.plan import Machine, plan
+from gpupca._plan.plan import Machine, plan, steps_after
 from gpupca._sources.source import Description
 
 from ..reference import assert_accurate, decaying, normal, reference
@@ -48,6 +49,17 @@ def test_each_step_is_more_careful_than_the_last():
         ("covariance_eigh", "float32"),
         ("covariance_eigh", "float64"),
     ]
+
+
+def test_a_shortfall_rules_out_the_steps_that_would_share_it():
+    job = job_of(10_000, 10_000, 20, "float32")
+    first, *steps = plan(*job, Machine(CPU, 20 * GB, can_dither=True))
+    assert [step.dithered for step in steps] == [False, True, False, False]
+    assert steps_after(first, Shortfall.PACE, steps) == steps[2:]
+    assert steps_after(steps[1], Shortfall.PRECISION, steps[2:]) == steps[2:]
+    iterative, direct = steps_after(first, Shortfall.PRECISION, steps)
+    assert direct == steps[-1]
+    assert (iterative.precision, iterative.allowance) == ("float64", direct.seconds)
 
 
 def test_data_on_a_disk_is_read_once():
