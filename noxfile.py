@@ -80,9 +80,9 @@ def package(session):
         shutil.rmtree(folder)
 
 
-@nox.session
+@nox.session(python=nox.project.python_versions(PROJECT)[0])
 def oldest(session):
-    """Test with the lowest version of each dependency that pyproject.toml declares."""
+    """Test with the lowest declared version of Python and of each dependency."""
     project = PROJECT["project"]
     extras = project["optional-dependencies"]
     declared = [*project["dependencies"], *extras["plot"], *extras["dask"], *extras["simd"]]

@@ -227,7 +227,7 @@ def concatenate(blocks: list[Array], axis: int = 0) -> Array:
         return blocks[0]
     if isinstance(blocks[0], np.ndarray):
         masked = any(isinstance(block, np.ma.MaskedArray) for block in blocks)
-        return (np.ma.concatenate if masked else np.concatenate)(blocks, axis)
+        return np.ma.concatenate(blocks, axis) if masked else np.concatenate(blocks, axis)
     with at_home(blocks[0]):
         return array_namespace(*blocks).concat(blocks, axis=axis)
 

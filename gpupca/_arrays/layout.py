@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from array_api_compat import array_namespace
@@ -11,9 +11,8 @@ from array_api_compat import array_namespace
 from . import interchange
 from .types import Array
 
-T = TypeVar("T")
 #: A slice of each axis.
-Box: TypeAlias = tuple[slice, ...]
+type Box = tuple[slice, ...]
 
 
 class Layout(NamedTuple):
@@ -92,7 +91,7 @@ class Layout(NamedTuple):
             start = stop
 
 
-def interleave(
+def interleave[T](
     of_samples: Sequence[T], of_features: Sequence[T], axes: tuple[int, ...]
 ) -> tuple[T, ...]:
     """Return one entry for each axis, with those of the features at `axes`."""

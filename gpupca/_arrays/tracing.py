@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec
 
 import numpy as np
 from array_api_compat import is_torch_array
@@ -12,7 +12,6 @@ from array_api_compat import is_torch_array
 from .types import Array, is_instance
 
 P = ParamSpec("P")
-R = TypeVar("R")
 
 
 def is_traced(array: Array) -> bool:
@@ -76,7 +75,7 @@ def detach(array: Array) -> Array:
     return array.detach() if needs_gradient(array) else array
 
 
-def uncompiled(function: Callable[P, R]) -> Callable[P, R]:
+def uncompiled[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Keep `torch.compile` out of a function, whose NumPy and threads it would try to rewrite.
 
     It does as `torch.compiler.disable`, without importing PyTorch or its compiler.

@@ -2,17 +2,17 @@
 
 import sys
 from collections.abc import Callable
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
 #: An array of any library. The Array API has no common static type.
-Array: TypeAlias = Any
+type Array = Any
 #: A NumPy array: eigenvalues, per-column statistics and other small results.
-Host: TypeAlias = np.ndarray[Any, np.dtype[Any]]
-Precision: TypeAlias = Literal["float32", "float64"]
+type Host = np.ndarray[Any, np.dtype[Any]]
+type Precision = Literal["float32", "float64"]
 #: Which rows or columns a block holds, and how to read it.
-Read: TypeAlias = tuple[slice, Callable[[], Array]]
+type Read = tuple[slice, Callable[[], Array]]
 
 EPS: dict[Precision, float] = {"float32": 2.0**-23, "float64": 2.0**-52}
 #: NumPy takes a fifth of a microsecond to parse a name, which adds up in a call on one row.

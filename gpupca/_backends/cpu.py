@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from itertools import chain, islice
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -17,8 +17,6 @@ from .._core import sparse
 from .._core.backend import RUN_ROWS, Backend
 from .._core.tuning import SUBSET_SHARE, Rates, Tuning, cpu_rates
 from . import integers, lapack, threads
-
-T = TypeVar("T")
 
 #: NumPy broadcasts along a row shorter than this through a buffer, at half the speed.
 LONG_ROW = 1 << 14
@@ -107,7 +105,7 @@ class CpuBackend(Backend):
                 self._workers = None
                 self._scratch.clear()
 
-    def run(
+    def run[T](
         self,
         function: Callable[[slice, Array], T],
         reads: Iterable[Read],

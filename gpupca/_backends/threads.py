@@ -15,13 +15,10 @@ from contextlib import closing, contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 import scipy.linalg  # noqa: F401  # SciPy's own OpenBLAS must be loaded before the controller looks.
 from threadpoolctl import ThreadpoolController
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _lock = threading.Lock()
 #: In a worker, what tells that its pool has been closed.
@@ -93,7 +90,7 @@ class Pool:
         self._threads: list[threading.Thread] = []
         self._growing, self._abandoned = threading.Lock(), threading.Event()
 
-    def submit(self, function: Callable[[T], R], item: T) -> Future[R]:
+    def submit[T, R](self, function: Callable[[T], R], item: T) -> Future[R]:
         """Queue ``function(item)``, or call it here if Python can start no thread."""
         future: Future[R] = Future()
         self._grow()
@@ -149,7 +146,7 @@ def _start_on_own_core(index: int, n_workers: int) -> None:
             os.sched_setaffinity(0, cores)
 
 
-def _complete(future: Future[R], function: Callable[[T], R], item: T) -> None:
+def _complete[R, T](future: Future[R], function: Callable[[T], R], item: T) -> None:
     try:
         stop_if_abandoned()
         future.set_result(function(item))
@@ -158,7 +155,7 @@ def _complete(future: Future[R], function: Callable[[T], R], item: T) -> None:
         del future  # The error's traceback holds this frame, and a cycle would keep blocks alive.
 
 
-def in_order(
+def in_order[T, R](
     function: Callable[[T], R], items: Iterable[T], workers: int, *, claimed: bool = False
 ) -> Generator[R, None, None]:
     """Map over threads that live for this call, with at most ``workers + 1`` items in flight.

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 from operator import matmul
-from typing import TypeAlias
 
 import numpy as np
 
@@ -15,9 +14,9 @@ from .model import Model
 from .tiles import Centring, Tile
 
 #: Maps some rows to its results.
-RowFunction: TypeAlias = Callable[[Array], Array]
+type RowFunction = Callable[[Array], Array]
 #: Takes a back end, the precision to work in, and the number of stored values to come.
-Prepare: TypeAlias = Callable[[Backend, Precision, int], RowFunction]
+type Prepare = Callable[[Backend, Precision, int], RowFunction]
 
 #: A small mean need not be subtracted first. Testing for one pays only for an input of more values
 #: than the first, and testing each axis for more than the second times the values in the model.

@@ -10,7 +10,7 @@ from collections.abc import Callable, Generator, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from types import ModuleType
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 from array_api_compat import array_namespace, device, is_cupy_namespace, is_numpy_namespace
@@ -18,8 +18,6 @@ from array_api_compat import array_namespace, device, is_cupy_namespace, is_nump
 from .._arrays import interchange, tracing
 from .._arrays.types import Array, Precision, Read, spans
 from .tuning import Rates, Tuning, cpu_rates
-
-T = TypeVar("T")
 
 #: An unknown library is planned for as a CPU of this many cores.
 ASSUMED_CORES = 8
@@ -140,7 +138,7 @@ class Scheduling(ABC):
 
     # Running blocks
 
-    def run(
+    def run[T](
         self,
         function: Callable[[slice, Array], T],
         reads: Iterable[Read],

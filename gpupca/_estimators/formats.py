@@ -6,11 +6,11 @@ carry. docs/api.md describes it. A change raises `FORMAT` and adds a step to `st
 
 import math
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-State: TypeAlias = dict[str, Any]
+type State = dict[str, Any]
 
 FORMAT = 2
 

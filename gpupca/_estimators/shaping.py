@@ -2,7 +2,7 @@
 
 from itertools import chain, repeat
 from numbers import Integral
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from .._sources.streams import Opener
 from .placement import COMPONENT, Placement, check_component_order
 
 #: What an array holds for each sample: its features, its scores, or one value.
-Form: TypeAlias = Literal["features", "scores", "value"]
+type Form = Literal["features", "scores", "value"]
 
 
 def parse_feature_axes(feature_axes: Any) -> tuple[int, ...] | tuple[str, ...]:

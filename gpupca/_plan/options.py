@@ -1,7 +1,7 @@
 """What a call asks for."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from .._core import selection
 from .._core.moments import Moments
 from .._core.stats import ColumnStats
 
-SolverName: TypeAlias = Literal["covariance_eigh", "gram_eigh", "krylov", "full"]
+type SolverName = Literal["covariance_eigh", "gram_eigh", "krylov", "full"]
 
 
 @dataclass(frozen=True, kw_only=True)

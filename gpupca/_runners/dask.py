@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from functools import partial, reduce
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 from uuid import uuid4
 
 import numpy as np
@@ -21,7 +21,6 @@ from .local import Runner
 from .outputs import Target
 from .passes import BlockFunction, Merge, Pass
 
-T = TypeVar("T")
 #: Takes a chunk, its weights and its first row, and returns its runner.
 ChunkOpener = Callable[[Array, Host | None, int], Runner]
 
@@ -54,7 +53,7 @@ class DaskRunner(Runner):
             if obstacle is not None:
                 warn_of_fallback(device, f"on Dask's workers, {obstacle}")
 
-    def _fold(self, function: BlockFunction[T], merge: Merge[T], pass_: Pass) -> T | None:
+    def _fold[T](self, function: BlockFunction[T], merge: Merge[T], pass_: Pass) -> T | None:
         import dask
 
         self._count(pass_, self.source.n_rows or 0)
@@ -173,11 +172,11 @@ class _Stored:
         self._out.write(index[0], scores)
 
 
-def _call(function: Callable[..., T], *arguments: Any) -> T:
+def _call[T](function: Callable[..., T], *arguments: Any) -> T:
     return function(*arguments)
 
 
-def _merge_all(merge: Merge[T], *outcomes: tuple[T | None, str]) -> tuple[T | None, str]:
+def _merge_all[T](merge: Merge[T], *outcomes: tuple[T | None, str]) -> tuple[T | None, str]:
     results, devices = zip(*outcomes, strict=True)
     # A merge may overwrite its first argument, and Dask may need any result again.
     present = [result for result in results if result is not None]
@@ -195,7 +194,7 @@ def _chunk_runner(
     return Runner(source, backend, weights, first_row=first_row)
 
 
-def _fold_chunk(
+def _fold_chunk[T](
     open_chunk: ChunkOpener,
     function: BlockFunction[T],
     merge: Merge[T],

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from functools import cache, partial
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
@@ -25,8 +25,6 @@ from .aliasing import Footprint
 from .outputs import Target
 from .passes import BlockFunction, Merge, Pass, block_size, merge_present
 from .progress import Progress
-
-T = TypeVar("T")
 
 #: Up to this many values, cutting an array into blocks would take longer than the arithmetic.
 FEW_VALUES = 1 << 16
@@ -122,7 +120,7 @@ class Runner:
             return sample
         return np.where(np.isnan(sample), self._fill.mean.astype(sample.dtype), sample)
 
-    def fold(self, function: BlockFunction[T], merge: Merge[T], pass_: Pass) -> T | None:
+    def fold[T](self, function: BlockFunction[T], merge: Merge[T], pass_: Pass) -> T | None:
         """Merge the function's results over all blocks, in order. None means no row has weight.
 
         The function never sees a row of weight 0. It and `merge` must be picklable.
@@ -133,7 +131,7 @@ class Runner:
             pass_ = pass_._replace(suits_the_cache=self._fill.scores is not None)
         return self._fold(function, merge, pass_)
 
-    def _fold(self, function: BlockFunction[T], merge: Merge[T], pass_: Pass) -> T | None:
+    def _fold[T](self, function: BlockFunction[T], merge: Merge[T], pass_: Pass) -> T | None:
         total, n_read = None, 0
         try:
             for span, result in self._run(partial(self._fold_block, function, pass_.axis), pass_):
@@ -145,7 +143,7 @@ class Runner:
             raise wrong_weight_count(self.weights, n_read)
         return total
 
-    def _fold_block(
+    def _fold_block[T](
         self, function: BlockFunction[T], axis: int, span: slice, block: Array
     ) -> T | None:
         rows = slice(None) if axis else span
@@ -319,7 +317,7 @@ class Runner:
             return self.source.precision
         return wider(self.source.precision, dtypes.precision_of(block))
 
-    def _run(
+    def _run[T](
         self, function: Callable[[slice, Array], T], pass_: Pass
     ) -> Generator[tuple[slice, T], None, None]:
         """Yield the function's result for each block."""
@@ -387,7 +385,7 @@ class Runner:
         return kept
 
 
-def _fill_first(
+def _fill_first[T](
     fill: Fill,
     n_before: Host | None,
     axis: int,

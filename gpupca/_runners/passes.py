@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple
 
 from .._arrays import interchange
 from .._arrays.memory import NEGLIGIBLE_BYTES
@@ -11,11 +11,10 @@ from .._core.backend import Backend
 from .._core.scheduling import ROWS_PER_COLUMN
 from .._sources.source import Source
 
-T = TypeVar("T")
 #: Takes a back end, a block on it, its rows' weights, and the rows (or columns) that it holds.
-BlockFunction: TypeAlias = Callable[[Backend, Array, Host | None, slice], T]
+type BlockFunction[T] = Callable[[Backend, Array, Host | None, slice], T]
 #: Takes a back end, the results so far and the next. It may overwrite the former.
-Merge: TypeAlias = Callable[[Backend, T, T], T]
+type Merge[T] = Callable[[Backend, T, T], T]
 
 #: Reading one value costs about this many floating-point operations.
 OPERATIONS_TO_READ = 30
@@ -121,7 +120,9 @@ def _suits_blas_threads(source: Source, backend: Backend, pass_: Pass, operation
     return very_brief or pass_.is_one_product or (wide and fits_by_products)
 
 
-def merge_present(backend: Backend, merge: Merge[T], first: T | None, second: T | None) -> T | None:
+def merge_present[T](
+    backend: Backend, merge: Merge[T], first: T | None, second: T | None
+) -> T | None:
     """Merge two results, either of which may be absent."""
     if first is None or second is None:
         return second if first is None else first

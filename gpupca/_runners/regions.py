@@ -35,7 +35,7 @@ class Region:
         if self.space != other.space:
             return False
         try:
-            return np.shares_memory(self._outline(), other._outline(), OVERLAP_WORK)  # type: ignore[arg-type]
+            return np.shares_memory(self._outline(), other._outline(), OVERLAP_WORK)
         except np.exceptions.TooHardError:
             return True
 

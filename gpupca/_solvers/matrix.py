@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,8 +17,6 @@ from .._core.tiles import Centring, Tile, cut_to_fit
 from .._plan.options import Options
 from .._runners.local import Runner
 from .._runners.passes import Merge, Pass, merge_present
-
-T = TypeVar("T")
 
 
 class Solved(NamedTuple):
@@ -158,7 +156,7 @@ class DataMatrix:
             stats.moments.weight, stats.scaled(stats.mean), stats.squares, stats.total
         )
 
-    def fold(
+    def fold[T](
         self,
         function: Callable[[Tile], T],
         merge: Merge[T],
@@ -192,12 +190,12 @@ def add(backend: Backend, total: Array, term: Array) -> Array:
     return accumulate(backend, total, term)
 
 
-def extend(backend: Backend, first: list[T], second: list[T]) -> list[T]:
+def extend[T](backend: Backend, first: list[T], second: list[T]) -> list[T]:
     """Merge two lists of results by joining them."""
     return first + second
 
 
-def _fold_tiles(
+def _fold_tiles[T](
     function: Callable[[Tile], T],
     merge: Merge[T],
     centring: Centring,

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from math import inf
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from array_api_compat import array_namespace
@@ -17,8 +17,6 @@ from .._plan import costs
 from .._plan.options import Options
 from .._plan.plan import Machine, shortage
 from .._sources import checks
-
-T = TypeVar("T")
 
 
 class StackSpectra(NamedTuple):
@@ -48,7 +46,7 @@ def solve_stack(
     )
 
 
-def map_parts(
+def map_parts[T](
     backend: Backend,
     array: Array,
     options: Options,

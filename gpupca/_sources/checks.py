@@ -89,7 +89,7 @@ def refuse_masked(array: Array, first_row: int, name: str = "X", remedy: str = "
     if not (isinstance(array, np.ndarray) and np.ma.is_masked(array)):
         return
     mask = np.atleast_1d(np.ma.getmask(array))
-    index = np.unravel_index(mask.argmax(), mask.shape)
+    index = list(map(int, np.unravel_index(mask.argmax(), mask.shape)))
     leading, (row, *column) = index[:-2], index[-2:]
     if leading:
         name = f"{name}[{', '.join(map(str, leading))}]"
@@ -156,7 +156,7 @@ def refuse_non_finite_stack(
     stack = to_host(part).reshape(-1, *part.shape[-2:])
     weights = np.ones(stack.shape[:2]) if weights is None else weights
     bad_rows = ~np.isfinite(stack).all(axis=2) & (weights > 0)
-    for index in np.flatnonzero(bad_rows.any(axis=1))[:1]:
+    for index in np.flatnonzero(bad_rows.any(axis=1))[:1].tolist():
         refuse_non_finite(stack[index], 0, weights[index], matrix_name(first + index, leading))
 
 

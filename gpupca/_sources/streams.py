@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from .source import Source
 from .stores import ChunkedSource
 
 #: Returns the source for a single matrix.
-Opener: TypeAlias = Callable[[Any], Source]
+type Opener = Callable[[Any], Source]
 
 
 def _is_block(item: Any) -> bool:

@@ -74,7 +74,7 @@ def biplot(
         ax.figure.figure.set_figheight(FLAT_INCHES)
 
     scale = ax.secondary_xaxis(
-        "top", functions=(lambda x: np.divide(x, stretch), lambda x: np.multiply(x, stretch))
+        "top", functions=(lambda x: np.asarray(x) / stretch, lambda x: np.asarray(x) * stretch)
     )
     scale.set_xlabel(f"Loading{count_note(len(features), len(arrows))}", fontsize=FONT_SIZE + 1)
     scale.tick_params(labelsize=FONT_SIZE)

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import cupy
 import cupyx
@@ -22,8 +22,6 @@ from ..._core.tuning import Rates, Tuning
 from .. import cuda
 from ..cpu import CpuBackend
 from . import kernels, pool, scatter, transfer
-
-T = TypeVar("T")
 
 #: Below this order cuSOLVER is all latency, and the host's LAPACK is assumed to win.
 HOST_EIGH = 192
@@ -223,7 +221,7 @@ class CudaBackend(Backend):
         block = self.view(interchange.widen_bfloat16(block))
         return block if home == self.device.id else transfer.from_other_card(block)
 
-    def run(
+    def run[T](
         self,
         function: Callable[[slice, Array], T],
         reads: Iterable[Read],

@@ -5,11 +5,11 @@ framework can reach it, and the allocator that ``import cuml`` installs is unpoo
 """
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import cupy
 
-Allocator: TypeAlias = Callable[[int], Any]
+type Allocator = Callable[[int], Any]
 
 #: Bytes that stay in the pool between calls, so that small ones never wait for cudaMalloc.
 RESERVE = 1 << 25
