@@ -4,14 +4,12 @@ import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import wraps
-from typing import Any, ParamSpec
+from typing import Any
 
 import numpy as np
 from array_api_compat import is_torch_array
 
 from .types import Array, is_instance
-
-P = ParamSpec("P")
 
 
 def is_traced(array: Array) -> bool:
@@ -30,7 +28,7 @@ def is_traced(array: Array) -> bool:
 def cannot_trace(what: str) -> TypeError:
     """Return the error for work on a traced array that needs its values."""
     return TypeError(
-        f"{what} cannot be traced, as by torch.jit.trace, torch.func or jax.jit. Fit outside the "
+        f"{what} cannot be traced, as by torch.export, torch.func or jax.jit. Fit outside the "
         "traced function. Inside it, give one array to transform, inverse_transform, "
         "reconstruction_error or score_samples, with no out= or set_output."
     )

@@ -37,7 +37,7 @@ class DifferentiableBackend(Backend):
 
 
 class TracedBackend(DifferentiableBackend):
-    """Plain expressions that hold for any rows, as under `torch.jit.trace` or `jax.jit`."""
+    """Plain expressions that hold for any rows, as under `torch.export` or `jax.jit`."""
 
     def chunks(self, n_rows: int, n_columns: int, fewest: int = 1) -> Iterable[slice]:
         return [slice(None)]

@@ -14,7 +14,7 @@ from .._sources.frames import is_frame
 
 #: The values of a sparse matrix that are made dense at once.
 DENSE_VALUES = 1 << 22
-_ANNOTATIONS = ("obs", "var", "uns", "obsm", "varm", "obsp", "varp", "layers", "raw")
+_ANNOTATIONS = ("obs", "var", "uns", "obsm", "varm", "obsp", "varp", "raw")
 
 
 def in_container_of(X: Any, impute: Callable[[Any], Any]) -> Any:
@@ -23,7 +23,9 @@ def in_container_of(X: Any, impute: Callable[[Any], Any]) -> Any:
         copied = X.to_memory(copy=True)
         kind: Any = type(copied)
         filled = in_container_of(copied.X, lambda matrix: impute(kind(matrix, var=copied.var[[]])))
-        return kind(filled, **{name: getattr(copied, name) for name in _ANNOTATIONS})
+        layers = {name: layer for name, layer in copied.layers.items() if name is not None}
+        annotations = {name: getattr(copied, name) for name in _ANNOTATIONS}
+        return kind(filled, layers=layers, **annotations)  # X is also the layer with no name.
     if sparse_group(X) is not None:
         raise TypeError(
             "X is a backed sparse matrix. Pass a dense array as out=, or read it into memory, as "

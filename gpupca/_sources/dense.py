@@ -30,7 +30,7 @@ def dense_array(data: Any, name: str = "X") -> Array:
     if "complex" in dtypes.dtype_name(array) or getattr(array.dtype, "kind", "") == "c":
         raise checks.not_numbers(f"Complex data not supported: {name} is complex")
     if interchange.is_foreign(array):
-        if "strided" not in str(getattr(array, "layout", "strided")):
+        if is_instance(array, "torch", "Tensor") and str(array.layout) != "torch.strided":
             raise TypeError(
                 f"{name} is a sparse tensor. Pass a SciPy or CuPy sparse matrix instead."
             )

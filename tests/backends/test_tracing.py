@@ -27,7 +27,24 @@ pytestmark = [
     # The checks of X's shape are made once, and the model is a constant of the trace.
     pytest.mark.filterwarnings("ignore:.*(trace to be incorrect|as constants in the trace)"),
 ]
+RECORDERS = ["torch.export", "torch.jit.trace"]
 each_method = pytest.mark.parametrize(("method", "rows"), METHODS.values(), ids=METHODS)
+
+
+def recorded(tracer, function, example):
+    """Trace a function of one tensor, whose first axis may then have any length."""
+    torch = need("torch")
+    if tracer == "torch.jit.trace":
+        if not hasattr(torch.jit, "trace"):
+            pytest.skip("this PyTorch has no torch.jit.trace")
+        return torch.jit.trace(lambda x: function(x), example)
+
+    class Wrapper(torch.nn.Module):
+        def forward(self, x):
+            return function(x)
+
+    shapes = [{0: torch.export.Dim.DYNAMIC}]
+    return torch.export.export(Wrapper(), (example,), dynamic_shapes=shapes).module()
 
 
 def slope(method, rows, direction):
@@ -37,9 +54,10 @@ def slope(method, rows, direction):
 
 @each_method
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-10), ("float32", 1e-5)])
-def test_a_trace_is_replayed_on_any_rows(small_blocks, method, rows, dtype, tolerance):
+@pytest.mark.parametrize("tracer", RECORDERS)
+def test_a_trace_is_replayed_on_any_rows(small_blocks, tracer, method, rows, dtype, tolerance):
     torch, rows = need("torch"), rows.astype(dtype)
-    traced = torch.jit.trace(lambda x: method(x), torch.tensor(rows[:300]))
+    traced = recorded(tracer, method, torch.tensor(rows[:300]))
     for other in (rows[300:600], rows[:1], rows):
         result = traced(torch.tensor(other)).numpy()
         assert result.dtype == dtype
@@ -91,16 +109,15 @@ def test_jax_jit(method, rows):
     ],
     ids=["fit", "partial_fit", "batched_pca", "score", "blocks", "a later block", "out"],
 )
-@pytest.mark.parametrize("tracer", ["torch.jit.trace", "torch.func.grad", "jax.jit"])
+@pytest.mark.parametrize("tracer", [*RECORDERS, "torch.func.grad", "jax.jit"])
 def test_what_needs_the_values_is_refused(tracer, call):
     module, rows = need(tracer.partition(".")[0]), X[:9].astype("f4")
     run = {
-        "torch.jit.trace": lambda: module.jit.trace(lambda x: call(x), module.tensor(rows)),
         "torch.func.grad": lambda: module.func.grad(call)(module.tensor(rows)),
         "jax.jit": lambda: module.jit(call)(rows),
     }
     with pytest.raises(TypeError, match="cannot be traced"):
-        run[tracer]()
+        run.get(tracer, lambda: recorded(tracer, call, module.tensor(rows)))()
 
 
 @each_method
@@ -113,7 +130,7 @@ def test_torch_compile(method, rows):
 
 
 @pytest.mark.parametrize("axes", [-1, 1, (-2, -1)], ids=str)
-@pytest.mark.parametrize("tracer", ["trace", "compile", "vmap", "jax.jit"])
+@pytest.mark.parametrize("tracer", [*RECORDERS, "compile", "vmap", "jax.jit"])
 def test_feature_axes_are_traced_for_any_number_of_samples(tracer, axes):
     images = X.reshape(35, 5, 4, 5).astype("f4")
     model = gpupca.PCA(2, feature_axes=axes, whiten=True).fit(images)
@@ -124,11 +141,10 @@ def test_feature_axes_are_traced_for_any_number_of_samples(tracer, axes):
     module = need("jax" if tracer == "jax.jit" else "torch")
     put = np.asarray if tracer == "jax.jit" else module.tensor
     traced = {
-        "trace": lambda: module.jit.trace(both, put(images[:3])),
         "compile": lambda: module.compile(both, backend="eager"),
         "vmap": lambda: lambda x: module.vmap(both)(x[None])[0],
         "jax.jit": lambda: module.jit(both),
-    }[tracer]()
+    }.get(tracer, lambda: recorded(tracer, both, put(images[:3])))()
     for other in (images[3:6], images):
         assert_allclose(np.asarray(traced(put(other))), both(other), atol=1e-4)
 

@@ -150,11 +150,25 @@ def test_its_incremental_pca_goes_on():
     assert_allclose(theirs.explained_variance_, gpupca.PCA().fit(B).explained_variance_)
 
 
+def onnx_by_torch(model, rows):
+    torch = need("torch")
+    need("onnxscript")
+    options = {"input_names": ["X"], "dynamic_shapes": [{0: torch.export.Dim.DYNAMIC}]}
+    return torch.onnx.export(model.to_torch().eval(), (torch.tensor(rows),), **options).model_proto
+
+
+def onnx_by_scikit_learn(model, rows):
+    # skl2onnx 1.20 imports a class that scikit-learn 1.10 has dropped.
+    converter = pytest.importorskip("skl2onnx", exc_type=ImportError)
+    return converter.to_onnx(model.to_sklearn(), rows)
+
+
 @pytest.mark.parametrize("case", [name for name in CASES if name != "tiny units"])
-def test_onnx_gives_the_same_scores(case):
+@pytest.mark.parametrize("convert", [onnx_by_torch, onnx_by_scikit_learn])
+def test_onnx_gives_the_same_scores(convert, case):
     data, options = CASES[case]
     model = gpupca.PCA(**options).fit(data := data.astype("f4"))
-    graph = need("skl2onnx").to_onnx(model.to_sklearn(), data[:1]).SerializeToString()
+    graph = convert(model, data[:2]).SerializeToString()
     session = need("onnxruntime").InferenceSession(graph, providers=["CPUExecutionProvider"])
     close(session.run(None, {"X": data})[0], model.transform(data), 1e-5)
 

@@ -63,3 +63,13 @@ def test_views_blocks_and_reordered_genes():
         model.transform(adata[:, ::-1])
     with pytest.raises(ValueError, match="layers"):
         model.fit(need("anndata").AnnData(shape=(4, 3)))
+
+
+def test_impute_keeps_the_other_layers():
+    rows = np.arange(12.0).reshape(4, 3) ** 2
+    gapped = np.where(rows == 16, np.nan, rows)
+    held = need("anndata").AnnData(gapped, layers={"counts": rows})
+    imputed = gpupca.PCA(1, missing="mean").fit(held).impute(held)
+    assert imputed.X[1, 1] == pytest.approx(50)
+    assert np.isnan(held.X[1, 1])
+    assert (imputed.layers["counts"] == rows).all()
