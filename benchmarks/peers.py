@@ -7,6 +7,7 @@ from importlib.util import find_spec
 import numpy as np
 import scipy.sparse
 import sklearn.decomposition
+import sklearn.utils.extmath
 
 
 def scikit_learn(X, count, solver="auto"):
@@ -62,6 +63,8 @@ def cpu_peers(X, count, error_of):
     if dense and whole:
         peers["scikit-learn arpack"] = scikit_learn(X, count, "arpack")
     if dense and narrow and find_spec("sklearnex"):
+        # Its 2026.2 imports this function, which scikit-learn 1.10 has dropped.
+        vars(sklearn.utils.extmath).setdefault("stable_cumsum", np.cumsum)
         from sklearnex.decomposition import PCA
 
         peers["scikit-learn-intelex"] = lambda: PCA(count).fit(X).explained_variance_
