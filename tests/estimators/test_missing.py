@@ -218,7 +218,7 @@ def test_iteration_shows_its_rounds_and_warns_with_a_remedy(monkeypatch, capsys)
     monkeypatch.setattr("gpupca._runners.progress.DELAY", 0)
     with pytest.warns(ConvergenceWarning, match="in 3 round.*Raise max_rounds") as caught:
         model = gpupca.PCA(3, missing="iterative", max_rounds=3, progress=True).fit(X)
-    assert (caught[0].filename, model.n_rounds_) == (__file__, 3)
+    assert (caught.pop(ConvergenceWarning).filename, model.n_rounds_) == (__file__, 3)
     assert "round 3" in capsys.readouterr().err
 
 
