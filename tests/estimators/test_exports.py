@@ -158,9 +158,7 @@ def onnx_by_torch(model, rows):
 
 
 def onnx_by_scikit_learn(model, rows):
-    # skl2onnx 1.20 imports a class that scikit-learn 1.10 has dropped.
-    converter = pytest.importorskip("skl2onnx", exc_type=ImportError)
-    return converter.to_onnx(model.to_sklearn(), rows)
+    return need("skl2onnx").to_onnx(model.to_sklearn(), rows)
 
 
 @pytest.mark.parametrize("case", [name for name in CASES if name != "tiny units"])
