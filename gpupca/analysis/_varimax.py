@@ -8,12 +8,15 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from .._arrays.types import Host
+from .._core.squarem import Squarem
 from .._sources import blocks_of
 from . import _model
 from ._labels import by_component, feature_index, joined_index, pandas, sample_index
 
 #: It stops once a sweep turns no pair by more than the first, in radians, or after the second.
 LEAST_ANGLE, MOST_SWEEPS = 1e-8, 2000
+#: Gradient steps end once they are shorter than the first, or after the second for each component.
+LEAST_STEP, STEPS_PER_COMPONENT = 1e-10, 20
 #: A pair whose criterion varies by less than this share of its size is left as it is.
 FLAT = 1e-13
 #: A feature that the components explain less than this plays no part.
@@ -109,16 +112,41 @@ def varimax(model: Any, *, normalize: bool = True) -> Varimax:
 
 
 def _rotation(loadings: Host) -> Host:
+    """Climb by gradient steps, which are cheap, and finish by sweeps, which are sure."""
+    start = np.eye(loadings.shape[1])
+    return _swept(loadings, _climbed(loadings, start)) if loadings.size else start
+
+
+def _climbed(loadings: Host, rotation: Host) -> Host:
+    """Take the usual steps of gradient projection (Jennrich, 2001), sped up by SQUAREM."""
+    squarem = Squarem(np.ones(1))
+    for _ in range(STEPS_PER_COMPONENT * len(rotation)):
+        rotated = loadings @ rotation
+        squares = rotated * rotated
+        stepped = _nearest_orthogonal(loadings.T @ (rotated * (squares - squares.mean(axis=0))))
+        if np.abs(stepped - rotation).max() < LEAST_STEP:
+            return stepped
+        rotation = _nearest_orthogonal(squarem.next_point(rotation, stepped))
+    return rotation
+
+
+def _nearest_orthogonal(matrix: Host) -> Host:
+    left, _, right = np.linalg.svd(matrix)
+    orthogonal: Host = left @ right
+    return orthogonal
+
+
+def _swept(loadings: Host, rotation: Host) -> Host:
     """Turn each pair of columns to its own best angle, in sweeps, until none turns.
 
-    Unlike a gradient method, that cannot rest at a minimum, where symmetric data starts.
+    Unlike gradient steps, that cannot swing, or rest at a minimum, where symmetric data starts.
     """
     n_features, count = loadings.shape
     # A row for each component: its loadings, and then its part of the rotation.
-    rows, rounds = np.hstack([loadings.T, np.eye(count)]), _disjoint_pairs(count)
-    for _ in range(MOST_SWEEPS if n_features else 1):
+    rows, rounds = np.hstack([(loadings @ rotation).T, rotation.T]), _disjoint_pairs(count)
+    for _ in range(MOST_SWEEPS):
         largest = 0.0
-        for first, second in rounds if n_features else ():
+        for first, second in rounds:
             points = rows[first] + 1j * rows[second]
             squares = points[:, :n_features] ** 2
             gain = np.einsum("ij,ij->i", squares, squares) - squares.sum(axis=1) ** 2 / n_features
@@ -130,7 +158,7 @@ def _rotation(loadings: Host) -> Host:
         if largest < LEAST_ANGLE:
             return rows[:, n_features:].T
     message = f"varimax still turned by {largest:.0e} radians. Rotate fewer components."
-    warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    warnings.warn(message, ConvergenceWarning, stacklevel=4)
     return rows[:, n_features:].T
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.optimize
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import load_digits
 
 import gpupca
 from gpupca import analysis
@@ -94,6 +95,17 @@ def test_varimax_maximizes_its_criterion(count, normalize):
 
     best = scipy.optimize.minimize(loss, 0.1 * normal(count**2)).fun
     assert loss(np.zeros(count**2)) <= best + 1e-9
+
+
+def test_varimax_of_many_components_finds_the_usual_optimum():
+    X = load_digits().data
+    model = gpupca.PCA(20).fit(X[:, X.any(axis=0)])
+    usual = model.loadings_
+    for _ in range(3000):  # The iteration of R's and scikit-learn's varimax.
+        left, _, right = np.linalg.svd(usual.T @ (usual**3 - usual * np.mean(usual**2, axis=0)))
+        usual = usual @ left @ right
+    variances = analysis.varimax(model, normalize=False).variances
+    assert_allclose(variances, np.sort(np.sum(usual**2, axis=0))[::-1], rtol=1e-4)
 
 
 def test_varimax_ignores_a_constant_column(solver):
