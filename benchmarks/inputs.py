@@ -27,6 +27,11 @@ def words():
     return TfidfVectorizer(ngram_range=(1, 2), min_df=3).fit_transform(passages)
 
 
+def large_units(n_columns):
+    """Put three columns in units that dwarf the others'."""
+    return np.append([1e4, 3e3, 1e3], np.ones(n_columns - 3)).astype("float32")
+
+
 REAL = {
     "digits": lambda: load_digits().data,
     "diamonds": diamonds,
@@ -46,6 +51,7 @@ MATRICES = REAL | {
     "flat 5,000×2,200": lambda: data.factors(5_000, 2_200, rank=1, noise=9),
     "steep 60,000×200": lambda: data.factors(60_000, 200, decay=2.5, noise=1e-6),
     "steep 4,000×1,300": lambda: data.factors(4_000, 1_300, decay=2.5, noise=1e-6),
+    "mixed units 60,000×200": lambda: data.factors(60_000, 200) * large_units(200),
     "rank 6 60,000×200": lambda: data.factors(60_000, 200, rank=6, noise=0),
     "rank 6 float64 60,000×200": lambda: data.factors(60_000, 200, "float64", rank=6, noise=0),
 }

@@ -255,15 +255,21 @@ DEVIATIONS = 5
 DITHER_ROUNDING = 1 / 64
 
 
+def dither_deviation(values: Host, drawn_noise: Host, n_rows: int) -> Host:
+    """Return each value's deviation. It moves by twice the product of its scores with the noise."""
+    deviation: Host = 2 * np.sqrt((values + n_rows * drawn_noise) * drawn_noise)
+    return deviation
+
+
 def dither_error(values: Host, drawn_noise: Host, n_rows: int, total: float, order: int) -> Host:
     """Estimate the errors of the leading values, from the variance of the noise along each axis.
 
-    A value moves by twice the product of its scores with the noise. Among m values that nearly tie,
-    the outermost move as far as a random matrix's, which grows as the root of m (Wigner).
+    Among m values that nearly tie, the outermost move as far as a random matrix's, which grows as
+    the root of m (Wigner).
     """
     count, positive = len(drawn_noise), np.maximum(values, 0)
     leading = positive[:count]
-    deviation = 2 * np.sqrt((leading + n_rows * drawn_noise) * drawn_noise)
+    deviation = dither_deviation(leading, drawn_noise, n_rows)
     widest = 2 * math.sqrt(2 * order) * deviation
     below = np.searchsorted(-positive, widest - leading, side="right")
     n_tied = below - np.searchsorted(-positive, -widest - leading) - 1.0
@@ -311,6 +317,10 @@ AMPLE_REMAINDER = 1e-9
 MAYBE_NULL = 1e-13
 #: A remainder below this share of the smallest column's sum of squares hides nothing of it.
 NEGLIGIBLE_REMAINDER: dict[Precision, float] = {"float32": 1e-8, "float64": 1e-20}
+#: Bounds the error of the total less the kept variances, in units of eps times the total.
+DIFFERENCE_ERROR = 8
+#: After float32 products, that difference serves for a remainder above this share of the variance.
+PLAIN_REMAINDER = DIFFERENCE_ERROR * EPS["float32"] / NOISE_ERROR["float32"]
 #: float32 axes miss too much for a remainder below this share of the variance to be measured.
 FLOAT32_REMAINDER = 1e-5
 #: A remainder below this share of the variance can be the rounding of the largest columns.
@@ -403,7 +413,7 @@ def remainder_is_sure(
     left: float, total: float, iteration: float, products: Precision, promise: Precision
 ) -> bool:
     """Tell whether `left` is accurate, if taken from `total` after an iteration with this error."""
-    return 8 * EPS[products] * total + iteration <= NOISE_ERROR[promise] * left
+    return DIFFERENCE_ERROR * EPS[products] * total + iteration <= NOISE_ERROR[promise] * left
 
 
 def doubted_in_stack(values: Host, count: int, most_rank: Host, promise: Precision) -> Host:

@@ -50,7 +50,7 @@ class Scatter:
         absorption = accuracy.absorption_error(backend, vectors, data.spiky_energy(self.energy))
         fixed = solver_error + found.errors(count) + absorption
         drawn_energy = accuracy.drawn_on(backend, vectors, self.energy)
-        bound = accuracy.PRODUCT_ERROR * EPS[data.precision] * self._rounding()
+        bound = self._error_per_energy()
         if data.is_dithered():
             noise = accuracy.drawn_on(backend, vectors, data.stats.noise())
             n_rows, total = data.stats.moments.count, data.stats.total
@@ -109,6 +109,21 @@ class Scatter:
             found = replace(found, remainder=left)
         return Verdict(found, n_trusted, is_sure)
 
+    def remainder_error(self, found: Spectrum, count: int) -> float:
+        """Bound the products' error in the sum of all the values after `count`.
+
+        The total is this matrix's own trace, so the leading values take their errors out of it.
+        What stays is that of the other axes, in proportion to the columns that they draw on.
+        """
+        data, backend = self.data, self.backend
+        axes = backend.asarray(found.axes[:count, :])
+        undrawn = np.maximum(1 - backend.to_host(backend.xp.sum(axes * axes, axis=0)), 0)
+        exposure = backend.to_host(self.exposure(self.energy)) * data.outlier_factors()
+        products = self._error_per_energy() * float(undrawn @ exposure)
+        noise, n_rows = undrawn @ data.stats.noise(), data.stats.moments.count
+        deviation = accuracy.dither_deviation(found.values[count - 1], noise, n_rows)
+        return products + accuracy.DEVIATIONS * float(deviation)
+
     def is_thin(self, n_trusted: int) -> bool:
         """Tell whether the other axes are few enough to mend without a whole float64 scatter."""
         return self.data.stats.most_rank - n_trusted <= max(THIN_SHARE * self.data.order, 1)
@@ -117,6 +132,9 @@ class Scatter:
         """Tell whether a spot check could spare the mending, or enough of it to pay for itself."""
         can_mend = found.axes.shape[0] == self.data.order and self.is_thin(at_best)
         return at_best == count or (can_mend and at_best - n_trusted > WORTH_MEASURING)
+
+    def _error_per_energy(self) -> float:
+        return accuracy.PRODUCT_ERROR * EPS[self.data.precision] * self._rounding()
 
     def _rounding(self) -> float:
         """Return the products' worst rounding, as a multiple of BLAS's."""

@@ -22,7 +22,7 @@ def refine_if_doubtful(found: Spectrum, scatter: Scatter) -> Solved | Shortfall:
     found, n_trusted, is_sure = scatter.judge(found, accuracy.eigh_error(found.values[0]))
     unmixable = _reaches_unmixable_columns(data, found)
     if is_sure and not unmixable:
-        return with_remainder(data, data.to_axes(found))
+        return with_remainder(data, data.to_axes(found), scatter)
     can_mend = found.axes.shape[0] == data.order and (unmixable or data.precision == "float32")
     if can_mend and (mended := mend(found, n_trusted, scatter)):
         data = data.in_float64()

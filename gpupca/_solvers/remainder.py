@@ -8,6 +8,7 @@ from .._arrays.types import Host
 from .._core import accuracy
 from .._core.spectrum import Shortfall, Spectrum, orthonormalize
 from .._core.stats import ColumnStats
+from .doubt import Scatter
 from .matrix import DataMatrix, Solved
 from .residual import residual
 
@@ -22,8 +23,13 @@ def remainder_by_difference(stats: ColumnStats, values: Host, count: int) -> flo
     return left if left > accuracy.ONE_PASS_RESOLUTION * stats.total else 0.0
 
 
-def with_remainder(data: DataMatrix, spectrum: Spectrum) -> Solved | Shortfall:
-    """Measure the remainder in one more pass, if a difference of large numbers would lose it."""
+def with_remainder(
+    data: DataMatrix, spectrum: Spectrum, scatter: Scatter | None = None
+) -> Solved | Shortfall:
+    """Measure the remainder in one more pass, if a difference of large numbers would lose it.
+
+    `scatter` is given where the spectrum is that matrix's own, with nothing mended.
+    """
     stats, values = data.stats, spectrum.values
     count = data.options.count_wanted(stats, values)
     if spectrum.remainder is not None or not 0 < count < stats.most_rank or values[count - 1] <= 0:
@@ -35,6 +41,11 @@ def with_remainder(data: DataMatrix, spectrum: Spectrum) -> Solved | Shortfall:
         left, stats.total, iteration + dither, data.precision, stats.precision
     ):
         return Solved(stats, spectrum)
+    if scatter is not None and _may_avoid_large_columns(scatter):
+        error = iteration + count * accuracy.eigh_error(values[0])
+        error += scatter.remainder_error(spectrum, count)
+        if accuracy.remainder_is_sure(left, stats.total, error, "float64", stats.precision):
+            return Solved(stats, spectrum)
     if data.precision == "float32" and left < accuracy.FLOAT32_REMAINDER * stats.total:
         return Shortfall.PRECISION
 
@@ -44,3 +55,11 @@ def with_remainder(data: DataMatrix, spectrum: Spectrum) -> Solved | Shortfall:
         # What the axes miss counts as remainder. One power step takes that out of them.
         left = min(left, residual(rows, orthonormalize(data.backend, rows.normal_product(axes))))
     return Solved(stats, replace(spectrum, remainder=left))
+
+
+def _may_avoid_large_columns(scatter: Scatter) -> bool:
+    """Tell whether a float32 scatter's rounding may lie in columns that the kept axes use up."""
+    data = scatter.data
+    if data.transposed or data.precision == "float64":
+        return False
+    return accuracy.is_graded(data.stats.squares) and data.spiky_energy(scatter.energy) is None

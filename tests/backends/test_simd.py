@@ -230,6 +230,14 @@ def test_long_fits_use_it_and_agree_bit_for_bit(long, monkeypatch):
     assert_allclose(first.explained_variance_, second.explained_variance_, rtol=1e-5)
 
 
+def test_columns_in_large_units_are_dithered_once(long):
+    X = long * np.append([1e4, 1e3], np.ones(158)).astype("f4")
+    model = gpupca.PCA(4, device="cpu").fit(X)
+    assert [(step["precision"], step["passes"]) for step in model.steps_] == [("int16", 1)]
+    right = np.linalg.eigvalsh(np.cov(X.T))[:-4].mean()
+    assert_allclose(model.noise_variance_, right, rtol=1e-3)
+
+
 def test_small_variances_are_not_dithered(long):
     X = long.copy()
     X[:, 80:] = X[:, :80] + 0.03 * normal(len(X), 80)

@@ -40,6 +40,24 @@ def test_a_spot_check_keeps_a_pass_that_was_right(float32_backend, wide):
     assert (len(model.steps_), step["precision"], step["refined"]) == (1, "float32", 0)
 
 
+@pytest.mark.parametrize("center", [True, False])
+@pytest.mark.parametrize("units", [[1e2], [1e4, 1e4, 3e3], [1e5, 1e3, 30]], ids=str)
+def test_columns_in_large_units_cost_the_noise_no_pass(float32_backend, units, center):
+    X = normal(3000, 40) * np.append(units, np.linspace(2, 1, 40 - len(units)))
+    model, step = fit(float32_backend, X.astype(f32), 5, center=center)
+    assert (len(model.steps_), step["precision"], step["passes"]) == (1, "float32", 1)
+    right = reference(X.astype(f32), center=center).variances[5:].mean()
+    assert_allclose(model.noise_variance_, right, rtol=1e-3)
+
+
+@pytest.mark.parametrize("difference", [0, 1e-4, 1e-3, 1e-2])
+def test_large_columns_that_nearly_agree_leave_the_right_noise(float32_backend, difference):
+    X = normal(3000, 40) * np.linspace(2, 1, 40)
+    X[:, :6] = 1e3 * (X[:, :1] + difference * X[:, 1:7])
+    model, _ = fit(float32_backend, X.astype(f32), 1)
+    assert_allclose(model.noise_variance_, reference(X.astype(f32)).variances[1:].mean(), rtol=1e-3)
+
+
 @pytest.mark.parametrize("options", [{}, {"standardize": True}, {"center": False}], ids=str)
 def test_one_null_axis_is_mended_alone(float32_backend, options):
     X = layer_norm(normal(3000, 80) * np.linspace(1, 3, 80))
