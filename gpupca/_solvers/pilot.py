@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
@@ -9,6 +10,7 @@ import scipy.linalg
 from .._arrays.types import Host
 from .._backends.lapack import LAPACK_BLOCK
 from .._core import accuracy, selection
+from .._core.tuning import SUBSET_SHARE
 from .._plan.options import Options
 from .._plan.plan import Step
 from .._runners.local import Runner
@@ -20,10 +22,16 @@ ROWS_PER_COMPONENT, SPARE_ROWS = 1.5, 48
 UNDERSTATED = 0.2
 #: The look may take this share of the scatter's operations, which must be more than the second.
 MOST_SHARE, FEWEST_OPERATIONS = 0.008, 3e8
-#: A sample is asked about at most this many variances, to find how many hold a share of the whole.
-MOST_FOR_A_FRACTION = 64
+#: A sample's variances are computed, and not just counted, if at most this many are asked about.
+MOST_DECOMPOSED = 64
 #: With fewer columns than this, a float64 scatter is quicker than a float32 one and its mending.
 WORTH_MENDING = 300
+
+
+class Sample(NamedTuple):
+    #: A matrix with the spectrum of some rows' correlations.
+    correlations: Host
+    n_varying: int
 
 
 def is_worth_trying(step: Step, runner: Runner, options: Options) -> bool:
@@ -45,7 +53,13 @@ def _suits_float32(runner: Runner, options: Options) -> bool:
     def least(top: float) -> float:
         return UNDERSTATED * accuracy.least_resolved(top)
 
-    return _count_missing(runner, wanted, least) in (None, 0)
+    if (sample := _sample(runner, wanted)) is None:
+        return True
+    # Measuring the noise takes a pass of its own, which narrow data does not repay.
+    share = accuracy.PLAIN_REMAINDER if n_columns < WORTH_MENDING else accuracy.FLOAT32_REMAINDER
+    if wanted == options.count and _leaves_too_little(runner, sample, options.count, share):
+        return False
+    return _has_ample_variances(runner, sample, wanted, least)
 
 
 def _suits_dither(runner: Runner, options: Options) -> bool:
@@ -63,14 +77,16 @@ def _suits_dither(runner: Runner, options: Options) -> bool:
         return True
     if options.fraction is None:
         wanted = options.count or source.n_columns
-        return wanted <= _most_wanted(runner) and _count_missing(runner, wanted, least) == 0
+        sample = _sample(runner, wanted) if wanted <= _most_wanted(runner) else None
+        if sample is None or _leaves_too_little(runner, sample, wanted, accuracy.FLOAT32_REMAINDER):
+            return False
+        return _has_ample_variances(runner, sample, wanted, least)
     if 1 - options.fraction > least(1) / 2:  # The last kept variance is above the others' mean.
         return True
-    wanted_at_most = min(_most_wanted(runner), MOST_FOR_A_FRACTION)
-    if (correlations := _sample_correlations(runner, wanted_at_most)[0]) is None:
+    wanted_at_most = min(_most_wanted(runner), MOST_DECOMPOSED)
+    if (sample := _sample(runner, wanted_at_most)) is None:
         return False
-    with runner.backend.holding_threads():
-        values = np.linalg.eigvalsh(correlations)[::-1]
+    values = _variances(runner, sample)
     count = selection.count_for_fraction(values, values.sum(), options.fraction)
     return count <= wanted_at_most and bool(values[count - 1] > least(max(values[0], 1)))
 
@@ -83,31 +99,47 @@ def _most_wanted(runner: Runner) -> float:
     return (n_rows - SPARE_ROWS) / ROWS_PER_COMPONENT
 
 
-def _sample_correlations(runner: Runner, wanted: float) -> tuple[Host | None, int]:
-    """Return a matrix with the spectrum of a sample's correlations, and its columns that vary."""
+def _sample(runner: Runner, wanted: float) -> Sample | None:
+    """Take enough rows to be asked about this many variances, if they can be had."""
     n_rows = int(ROWS_PER_COMPONENT * wanted) + SPARE_ROWS
     if wanted < 1 or (sample := runner.sample(n_rows)) is None:
-        return None, 0
+        return None
     rows = np.array(sample, float)
     rows -= rows[0]
     rows -= rows.mean(axis=0)
     norms = np.sqrt(np.einsum("ij,ij->j", rows, rows))
     if not np.isfinite(norms).all():  # The pass itself says where.
-        return None, 0
+        return None
     rows /= np.where(norms > 0, norms, np.inf)
     with runner.backend.holding_threads():
         correlations = rows.T @ rows if len(rows) > len(norms) else rows @ rows.T
-    return correlations, int(np.count_nonzero(norms))
+    return Sample(correlations, int(np.count_nonzero(norms)))
 
 
-def _count_missing(runner: Runner, wanted: float, least: Callable[[float], float]) -> int | None:
-    """Count the wanted variances that fall short in a sample, if one can be had.
+def _variances(runner: Runner, sample: Sample) -> Host:
+    with runner.backend.holding_threads():
+        return np.linalg.eigvalsh(sample.correlations)[::-1]
+
+
+def _leaves_too_little(runner: Runner, sample: Sample, count: int, share: float) -> bool:
+    """Tell whether a few components leave the noise less than this share of the variance."""
+    if count > min(MOST_DECOMPOSED, SUBSET_SHARE * sample.n_varying):
+        return False
+    total = sample.n_varying
+    # This bound on the sum of the leading variances spares most data the eigensolve.
+    if math.sqrt(count * np.square(sample.correlations).sum()) < (1 - share) * total:
+        return False
+    return bool(_variances(runner, sample)[count:].sum() < share * total)
+
+
+def _has_ample_variances(
+    runner: Runner, sample: Sample, wanted: float, least: Callable[[float], float]
+) -> bool:
+    """Tell whether none of the wanted variances falls short in a sample, or few enough to mend.
 
     `least` gives the limit from the largest variance. Both are shares of a column's.
     """
-    correlations, n_varying = _sample_correlations(runner, wanted)
-    if correlations is None:
-        return None
+    correlations, n_varying = sample.correlations.copy(), sample.n_varying
     with runner.backend.holding_threads():
         top = max(float(np.linalg.norm(correlations)), 1)  # It is little more than the largest.
         correlations.flat[:: len(correlations) + 1] -= least(top)
@@ -119,7 +151,7 @@ def _count_missing(runner: Runner, wanted: float, least: Callable[[float], float
     single, paired = factor.diagonal()[pivots > 0] > 0, pivots < 0
     n_ample = int(np.count_nonzero(single) + np.count_nonzero(paired) // 2)
     needed = min(wanted, n_varying - _n_mendable(runner.source.n_columns))
-    return max(int(needed) - n_ample, 0)
+    return n_ample >= int(needed)
 
 
 def _n_mendable(n_columns: int) -> float:

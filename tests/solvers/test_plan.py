@@ -76,6 +76,14 @@ def test_a_sample_foresees_that_float32_will_not_do(count, outcomes):
     assert [step["outcome"] for step in model.steps_] == outcomes
 
 
+@pytest.mark.parametrize(("shape", "noise"), [((130_000, 50), 1e-2), ((30_000, 320), 1e-3)])
+def test_a_sample_foresees_that_the_noise_is_too_faint_for_float32(shape, noise):
+    X = (normal(shape[0], 4) @ normal(4, shape[1], seed=1) + noise * normal(*shape)).astype("f4")
+    model = gpupca.PCA(4, device="cpu", svd_solver="covariance_eigh").fit(X)
+    assert [step["precision"] for step in model.steps_ if step["passes"]] == ["float64"]
+    assert model.noise_variance_ == pytest.approx(reference(X).variances[4:].mean(), rel=1e-3)
+
+
 def test_tensor_cores_favour_the_direct_solver():
     job = job_of(200_000, 4096, 50, "float32")
     assert (names(job)[0][0], names(job, FASTEST.rates())[0][0]) == ("krylov", "covariance_eigh")
