@@ -1,6 +1,7 @@
 """Comparing each method of a back end with the portable one's."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -154,6 +155,11 @@ def _dense(array: Array) -> Host:
     return array if isinstance(array, np.ndarray) else array.toarray()
 
 
+def _add_in_place(rows: Host, shift: Host, backend: Backend) -> tuple[Array, Array]:
+    total = backend.asarray(rows.copy("K"))
+    return backend.add_to_rows(total, backend.asarray(shift)), total
+
+
 def _cases(rows: Host, precision: Precision) -> Iterator[Case]:
     (n_rows, n_columns), rng = rows.shape, np.random.default_rng(1)
     shift, weights = rows[0] / 2, rng.random(n_rows).astype(precision)
@@ -171,6 +177,7 @@ def _cases(rows: Host, precision: Precision) -> Iterator[Case]:
     yield _calling("row_squares", rows)
     yield _calling("subtract", rows, shift, precision)
     yield _calling("subtract", np.abs(9 * rows).astype("uint8"), None, "float64")
+    yield "add_to_rows", partial(_add_in_place, rows, shift)
     for block in (rows, csr):
         yield _calling("product", block, thin)
         yield _calling("normal_product", block, thin, -thin[0])

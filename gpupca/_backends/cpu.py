@@ -162,21 +162,12 @@ class CpuBackend(Backend):
         if not suits_blas:  # Casting apart from subtracting keeps both in NumPy's vectorized loops.
             np.copyto(out, rows, casting="unsafe")
             rows = out
-        if shift is None:
-            return out
-        # Short rows are laid end to end, to make long ones.
-        n_rows, n_columns = rows.shape
-        joined = LONG_ROW // n_columns
-        in_long_rows = n_rows - n_rows % joined if joined > 1 and rows.flags.c_contiguous else 0
-        if in_long_rows:
-            shape = (-1, joined * n_columns)
-            tiled = shift[None].repeat(joined, axis=0).reshape(-1)
-            np.subtract(
-                rows[:in_long_rows].reshape(shape), tiled, out=out[:in_long_rows].reshape(shape)
-            )
-        if in_long_rows < n_rows:
-            np.subtract(rows[in_long_rows:], shift, out=out[in_long_rows:])
-        return out
+        return out if shift is None else _in_long_rows(np.subtract, rows, shift, out)
+
+    def add_to_rows(self, rows: Array, shift: Array) -> Array:
+        if rows.size < 2 * LONG_ROW:
+            return super().add_to_rows(rows, shift)
+        return _in_long_rows(np.add, rows, shift, rows)
 
     def fill(self, rows: Array, values: Array) -> Array:
         out, values = self._buffer(rows, rows.dtype, "fill"), np.broadcast_to(values, rows.shape)
@@ -281,6 +272,19 @@ def _has_several(reads: Iterable[Read]) -> tuple[bool, Iterator[Read]]:
     first = deque(islice(reads, 2))
     # They leave the queue as they are taken, or their blocks would be held to the end.
     return len(first) > 1, chain((first.popleft() for _ in range(len(first))), reads)
+
+
+def _in_long_rows(operation: np.ufunc, rows: Host, shift: Host, out: Host) -> Host:
+    """Apply a shift to each row. Short rows are laid end to end, to make long ones."""
+    n_rows, n_columns = rows.shape
+    joined = LONG_ROW // n_columns
+    n_joined = n_rows - n_rows % joined if joined > 1 and rows.flags.c_contiguous else 0
+    if n_joined:
+        shape, tiled = (-1, joined * n_columns), shift[None].repeat(joined, axis=0).reshape(-1)
+        operation(rows[:n_joined].reshape(shape), tiled, out=out[:n_joined].reshape(shape))
+    if n_joined < n_rows:
+        operation(rows[n_joined:], shift, out=out[n_joined:])
+    return out
 
 
 def _in_runs(reduce: Callable[[Host, Host], Host], left: Host, right: Host, run: int) -> Array:

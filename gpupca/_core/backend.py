@@ -124,6 +124,21 @@ class Backend(Scheduling):
         rows = self.asarray(rows, precision)
         return rows if shift is None else rows - shift
 
+    def add_to_rows(self, rows: Array, shift: Array) -> Array:
+        """Return ``rows + shift``, in place if the library's arrays can change.
+
+        Parameters
+        ----------
+        rows : array of shape (n, p)
+        shift : array of shape (p,), of the same dtype
+
+        Returns
+        -------
+        array of shape (n, p)
+        """
+        rows += shift
+        return rows
+
     def sums(self, rows: Array, weights: Array | None) -> Array:
         """Return the sum of the rows.
 

@@ -45,9 +45,7 @@ class Expansion:
         return self._shifted(out)
 
     def _shifted(self, product: Array) -> Array:
-        if self.shift is not None:
-            product += self.shift
-        return product
+        return product if self.shift is None else self.backend.add_to_rows(product, self.shift)
 
 
 def scores(model: Model, backend: Backend, precision: Precision, n_values: int) -> RowFunction:

@@ -128,7 +128,7 @@ class Tile:
             matrix = matrix * self.centring.inverse_scale[:, None]
         product = self.backend.product(self.block, matrix)
         if self.centring.rest is not None:
-            product -= self.centring.rest @ matrix
+            product = self.backend.add_to_rows(product, -(self.centring.rest @ matrix))
         if self.root_weights is not None:
             product *= self.root_weights[:, None]
         return product
