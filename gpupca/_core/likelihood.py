@@ -6,17 +6,20 @@ from typing import Any
 import numpy as np
 from scipy.linalg import solve_triangular
 
+from .._arrays.interchange import concatenate
 from .._arrays.types import EPS, Array, Host, Precision
 from . import accuracy, rank, sparse
 from .backend import Backend
 from .model import Model
-from .projection import RowFunction, safe_precision
+from .projection import FEW_VALUES, MANY_VALUES, RowFunction, safe_precision
 from .tiles import Centring, Tile
 
 #: Axes this close to orthonormal are so but for their rounding.
 ORTHONORMAL = 1e-4
 #: In a unit between this and 1, rows need no rescaling to keep their squares in float32's range.
 SMALLEST_PLAIN_UNIT = 1e-6
+#: This many rows for each axis repay reading the axes again.
+ROWS_PER_AXIS = 2
 
 
 def squared_errors(
@@ -27,7 +30,8 @@ def squared_errors(
         return _of_live_columns(squared_errors, model, backend, precision, n_values)
     count, n_columns = model.axes.shape
     smallest = model.noise if count < n_columns else np.inf
-    return _distances(model, backend, precision, 1.0, None, smallest)
+    distances = _distances(model, backend, precision, 1.0, None, smallest)
+    return _in_chunks(distances, model, backend, n_values)
 
 
 def log_likelihoods(
@@ -43,7 +47,7 @@ def log_likelihoods(
     log_determinant = np.log(variances).sum() + (n_columns - count) * np.log(unit)
     constant = float(log_determinant + n_columns * np.log(2 * np.pi))
     distances = _distances(model, backend, precision, unit**0.5, unit / variances, unit)
-    return lambda rows: -0.5 * (distances(rows) + constant)
+    return _in_chunks(lambda rows: -0.5 * (distances(rows) + constant), model, backend, n_values)
 
 
 def covariance(model: Model) -> Host:
@@ -172,3 +176,18 @@ def _distances(
         return total / left_to_divide
 
     return distances
+
+
+def _in_chunks(function: RowFunction, model: Model, backend: Backend, n_values: int) -> RowFunction:
+    """Cut tiles of long rows again, so that their residuals stay in the cache."""
+    count, n_columns = model.axes.shape
+    if not FEW_VALUES < n_values < MANY_VALUES:  # A trace would record the cuts.
+        return function
+
+    def by_chunks(rows: Array) -> Array:
+        spans = list(backend.chunks(rows.shape[0], n_columns, ROWS_PER_AXIS * count + 1))
+        if len(spans) < 2:
+            return function(rows)
+        return concatenate([function(rows[span, :]) for span in spans])
+
+    return by_chunks
