@@ -109,9 +109,8 @@ def _annotated(open_2d: Opener, data: Any) -> Source:
 
     if (matrix := data.X) is None:
         raise ValueError("The AnnData has no X. Pass one of its layers, as adata.layers[name].")
-    names = np.array(data.var_names, object)
-    frame = pandas.DataFrame(np.empty((0, len(names))), columns=names)
-    return replace(open_2d(matrix), names=names, frame=frame)
+    frame = pandas.DataFrame(np.empty((0, data.n_vars)), columns=data.var_names)
+    return replace(open_2d(matrix), names=np.array(frame.columns, object), frame=frame)
 
 
 def _labelled(source: Source, data: Any) -> Source:

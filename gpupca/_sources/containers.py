@@ -137,7 +137,7 @@ def not_a_matrix(data: Any, name: str) -> TypeError:
         return TypeError(f"{name} is sparse, and must be dense here. Pass {name}.toarray().")
     problem = f"{name} is of type {type(data).__name__}, which is not an array."
     if "X" in dir(data) and not is_keyed(data):
-        remedy = f"Pass the matrix that it holds: {name}.X, as in adata.X."
+        remedy = f"Pass the matrix that it holds: {name}.X, as in adata.raw.X."
     elif is_keyed(data):
         keys, key = _keys(data)
         remedy = f"Its keys are {keys}. Pass the entry that holds the values, as {name}[{key}]."

@@ -23,14 +23,14 @@ CALLS = {
 @pytest.mark.parametrize("call", CALLS)
 @pytest.mark.parametrize("wrap", [lambda X: X, lambda X: [X, X]])
 def test_an_annotated_matrix_is_not_walked(call, wrap):
-    with pytest.raises(TypeError, match=r"Annotated, which is not an array.*adata\.X"):
+    with pytest.raises(TypeError, match=r"Annotated, which is not an array.*adata\.raw\.X"):
         CALLS[call](wrap(Annotated(B)))
 
 
 def test_a_dtype_does_not_make_it_a_store():
     annotated = Annotated(B)
     annotated.dtype = B.dtype
-    with pytest.raises(TypeError, match=r"adata\.X"):
+    with pytest.raises(TypeError, match=r"adata\.raw\.X"):
         gpupca.PCA().fit(annotated)
 
 
