@@ -25,6 +25,14 @@ def test_errors_and_likelihoods_of_long_rows_are_right_in_any_unit(backend, unit
     assert_allclose(found, -(distances + constant) / 2, rtol=2e-5)
 
 
+@pytest.mark.parametrize("method", ["reconstruction_error", "score_samples"])
+def test_the_residuals_of_long_rows_are_held_a_few_at_a_time(method):
+    X = decaying(120, 40_000, "float32")
+    measure = getattr(gpupca.PCA(3, device="cpu").fit(X), method)
+    assert_allclose(measure(X)[::7], [measure(row[None])[0] for row in X[::7]], rtol=1e-5)
+    assert peak_bytes(measure, X) < X.nbytes
+
+
 def test_a_far_outlier_has_a_likelihood_if_float32_can_hold_it(backend):
     X = decaying(300, 20, "float32") * 5e4
     model, far = backend.fit(X, 4), X[:3].copy()
