@@ -1,4 +1,4 @@
-"""Real data on the CPU, beside scikit-learn's default and scikit-learn in float64."""
+"""Real data on the CPU, beside scikit-learn and, for a count of components, every other peer."""
 
 from functools import cache
 
@@ -7,7 +7,7 @@ import pytest
 import gpupca
 
 from . import data, peers, real
-from .timing import describe_steps, duration, ratio
+from .timing import describe_steps, duration, ratio, standings
 
 INTEGERS = {
     "photo patches": (lambda: real.colour_patches(12, 24_000), 64),
@@ -29,14 +29,18 @@ def record(race, report, without_simd):
     def add(table, name, X, count, right):
         model = gpupca.PCA(count, device="cpu").fit(X)
         data.assert_promise(model, X, right)
-        others = {
-            "scikit-learn": peers.scikit_learn(X, count),
-            "plain": without_simd(lambda: gpupca.PCA(count, device="cpu").fit(X)),
-        }
+
+        def error_of(found):
+            return data.variance_error(found, right)
+
+        others = {"scikit-learn": peers.scikit_learn(X, count)}
+        if against_all := X.dtype.kind == "f" and isinstance(count, int):
+            others = peers.cpu_peers(X, count, error_of)
+        others["plain"] = without_simd(lambda: gpupca.PCA(count, device="cpu").fit(X))
         if X.dtype.kind == "f":
-            others["float64"] = lambda: peers.scikit_learn(X.astype(float), count)()
+            others["in float64"] = lambda: peers.scikit_learn(X.astype(float), count)()
         mine, others = race(lambda: model.fit(X), others, hurried=["scikit-learn"])
-        default = others["scikit-learn"]
+        plain, default = others.pop("plain"), others["scikit-learn"]
         report(
             table,
             data=f"{name}, {len(X):,}×{X.shape[1]:,} {X.dtype}",
@@ -44,8 +48,9 @@ def record(race, report, without_simd):
             gpupca=duration(mine.seconds),
             rested=ratio(default.seconds, mine.seconds),
             back_to_back=ratio(default.hurried_seconds, mine.hurried_seconds),
-            without_simd=ratio(default.seconds, others["plain"].seconds),
-            against_float64=ratio(others.get("float64", default).seconds, mine.seconds),
+            without_simd=ratio(default.seconds, plain.seconds),
+            against_float64=ratio(others.get("in float64", default).seconds, mine.seconds),
+            fastest_accurate_peer=standings(mine, others, error_of)[1] if against_all else "",
             steps=describe_steps(model),
         )
 
