@@ -234,11 +234,11 @@ def test_the_tables_describe_the_decomposed_columns(case):
 @seeded
 @given(cases(missing=["iterative"]))
 def test_an_iterative_fit_is_that_of_its_own_imputations(case):
-    # The method is for centred rows, and converges slowly below the data's rank.
-    case = replace(case, count=4, options=case.options | {"center": True})
+    # It converges slowly below the data's rank, to which a mean that stays in adds one.
+    case = replace(case, count=4 if case.options["center"] else 5)
     model = from_blocks(case)
     imputed = case.flat(model.impute(case.shaped(case.rows)))
     observed = ~np.isnan(case.rows)
     assert_array_equal(imputed[observed], case.rows[observed])
     complete = replace(case, rows=imputed, options=case.options | {"missing": "mean"})
-    assert_allclose(model.explained_variance_, complete.by_hand[0].variances[:4], rtol=5e-3)
+    assert_allclose(model.explained_variance_, complete.by_hand[0].variances[: case.count], 5e-3)
