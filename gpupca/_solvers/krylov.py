@@ -11,10 +11,10 @@ from .._core.spectrum import Shortfall, Spectrum, householder
 from .._plan.options import Options
 from .._plan.plan import Step
 from .._runners.local import Runner
-from .eigen import Search
 from .first_pass import read_matrix
 from .matrix import DataMatrix, Solved
 from .remainder import remainder_by_difference, with_remainder
+from .search import Search
 
 
 def krylov(runner: Runner, options: Options, step: Step) -> Solved | Shortfall:
