@@ -42,10 +42,11 @@ def check_source(estimator: Any, state: dict[str, Any], source: Source) -> None:
     else:
         both_named, same = True, np.array_equal(names, source.names)
     if not same or source.n_columns != state.get("n_features_in_", source.n_columns):
-        X = np.empty((1, source.n_columns)) if source.names is None else source.frame
+        X: Any = np.empty((1, source.n_columns)) if source.names is None else source.frame
         conflict = both_named and not same
-        # In scikit-learn's words, except that some versions miss the names of other tables.
-        if not conflict or is_instance(X, "pandas", "DataFrame"):
+        # In scikit-learn's words, except that some versions miss other tables' names, or
+        # complain of a repeated name instead.
+        if not conflict or (is_instance(X, "pandas", "DataFrame") and X.columns.is_unique):
             validate_data(estimator, X, reset=False, skip_check_array=True)
         if conflict:
             raise ValueError(f"The feature names of X must be {names}, in the same order.")

@@ -73,3 +73,11 @@ def test_impute_keeps_the_other_layers():
     assert imputed.X[1, 1] == pytest.approx(50)
     assert np.isnan(held.X[1, 1])
     assert (imputed.layers["counts"] == rows).all()
+
+
+@pytest.mark.filterwarnings("ignore:Variable names are not unique")
+def test_repeated_names_in_another_order_are_refused_for_their_order():
+    genes = need("pandas").DataFrame(index=list("aabc"))
+    cells = need("anndata").AnnData(np.eye(4), var=genes)
+    with pytest.raises(ValueError, match="in the same order"):
+        gpupca.PCA(2).fit(cells).transform(cells[:, ::-1])
