@@ -125,7 +125,7 @@ class Backend(Scheduling):
         return rows if shift is None else rows - shift
 
     def add_to_rows(self, rows: Array, shift: Array) -> Array:
-        """Return ``rows + shift``, in place if the library's arrays can change.
+        """Add `shift` to `rows` in place, unless they are immutable, and return the result.
 
         Parameters
         ----------

@@ -181,7 +181,8 @@ def _distances(
 def _in_chunks(function: RowFunction, model: Model, backend: Backend, n_values: int) -> RowFunction:
     """Cut tiles of long rows again, so that their residuals stay in the cache."""
     count, n_columns = model.axes.shape
-    if not FEW_VALUES < n_values < MANY_VALUES:  # A trace would record the cuts.
+    # Few values fit it already. Many stand for a trace, which would record the cuts.
+    if not FEW_VALUES < n_values < MANY_VALUES:
         return function
 
     def by_chunks(rows: Array) -> Array:

@@ -113,15 +113,16 @@ class Scatter:
         """Bound the products' error in the sum of all the values after `count`.
 
         The total is this matrix's own trace, so the leading values take their errors out of it.
-        What stays is that of the other axes, in proportion to the columns that they draw on.
+        What stays is that of the other axes, in proportion to the columns that they draw on. Any
+        dither meets scores that are no larger than the last kept axis's.
         """
         data, backend = self.data, self.backend
         axes = backend.asarray(found.axes[:count, :])
         undrawn = np.maximum(1 - backend.to_host(backend.xp.sum(axes * axes, axis=0)), 0)
         exposure = backend.to_host(self.exposure(self.energy)) * data.outlier_factors()
         products = self._error_per_energy() * float(undrawn @ exposure)
-        noise, n_rows = undrawn @ data.stats.noise(), data.stats.moments.count
-        deviation = accuracy.dither_deviation(found.values[count - 1], noise, n_rows)
+        dither, n_rows = undrawn @ data.stats.noise(), data.stats.moments.count
+        deviation = accuracy.dither_deviation(found.values[count - 1], dither, n_rows)
         return products + accuracy.DEVIATIONS * float(deviation)
 
     def is_thin(self, n_trusted: int) -> bool:

@@ -1,6 +1,5 @@
 """The wanted eigenpairs of a matrix: by `eigh`, or by Lanczos if quicker."""
 
-
 import numpy as np
 
 from .._arrays.types import Array, Host

@@ -1,4 +1,4 @@
-"""A look at a sample of the rows, to skip a pass that would only have to be repeated."""
+"""A look at a sample of the rows, to skip a pass that would only have to be followed by another."""
 
 import math
 from collections.abc import Callable
@@ -24,7 +24,7 @@ UNDERSTATED = 0.2
 MOST_SHARE, FEWEST_OPERATIONS = 0.008, 3e8
 #: A sample's variances are computed, and not just counted, if at most this many are asked about.
 MOST_DECOMPOSED = 64
-#: With fewer columns than this, a float64 scatter is quicker than a float32 one and its mending.
+#: With fewer columns than this, a float64 scatter is quicker than a float32 one and a second pass.
 WORTH_MENDING = 300
 
 
@@ -35,7 +35,7 @@ class Sample(NamedTuple):
 
 
 def is_worth_trying(step: Step, runner: Runner, options: Options) -> bool:
-    """Guess whether a step's products will be precise enough. A wrong guess only costs time."""
+    """Guess whether a step's products are precise enough to pay. A wrong guess only costs time."""
     if (step.solver, step.precision) != ("covariance_eigh", "float32"):
         return True
     return _suits_dither(runner, options) if step.dithered else _suits_float32(runner, options)
@@ -123,6 +123,7 @@ def _variances(runner: Runner, sample: Sample) -> Host:
 
 def _leaves_too_little(runner: Runner, sample: Sample, count: int, share: float) -> bool:
     """Tell whether a few components leave the noise less than this share of the variance."""
+    # Past that share, all the axes are solved for, and mending them gives the noise.
     if count > min(MOST_DECOMPOSED, SUBSET_SHARE * sample.n_varying):
         return False
     total = sample.n_varying

@@ -41,9 +41,10 @@ def with_remainder(
         left, stats.total, iteration + dither, data.precision, stats.precision
     ):
         return Solved(stats, spectrum)
-    if scatter is not None and _may_avoid_large_columns(scatter):
+    if scatter is not None and _has_a_bound_by_column(scatter):
         error = iteration + count * accuracy.eigh_error(values[0])
         error += scatter.remainder_error(spectrum, count)
+        # `error` has the products' rounding, so only the subtraction's is left to count.
         if accuracy.remainder_is_sure(left, stats.total, error, "float64", stats.precision):
             return Solved(stats, spectrum)
     if data.precision == "float32" and left < accuracy.FLOAT32_REMAINDER * stats.total:
@@ -57,8 +58,12 @@ def with_remainder(
     return Solved(stats, replace(spectrum, remainder=left))
 
 
-def _may_avoid_large_columns(scatter: Scatter) -> bool:
-    """Tell whether a float32 scatter's rounding may lie in columns that the kept axes use up."""
+def _has_a_bound_by_column(scatter: Scatter) -> bool:
+    """Tell whether `Scatter.remainder_error` holds, and could beat a bound by the total.
+
+    A Gram matrix mixes the columns, and a spike's error is outside that bound. Columns in like
+    units gain nothing from it, and float64 has a sharper way, in `judge_in_own_units`.
+    """
     data = scatter.data
     if data.transposed or data.precision == "float64":
         return False

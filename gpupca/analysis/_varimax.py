@@ -118,8 +118,8 @@ def _rotation(loadings: Host) -> Host:
 
 
 def _climbed(loadings: Host, rotation: Host) -> Host:
-    """Take the usual steps of gradient projection (Jennrich, 2001), sped up by SQUAREM."""
-    squarem = Squarem(np.ones(1))
+    """Step to the rotation that is nearest the criterion's gradient, sped up by SQUAREM."""
+    squarem = Squarem(units=np.ones_like(rotation))
     for _ in range(STEPS_PER_COMPONENT * len(rotation)):
         rotated = loadings @ rotation
         squares = rotated * rotated
